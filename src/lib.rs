@@ -1,0 +1,3 @@
+//! shardmq: a thread-per-core AMQP 0-9-1 message broker.
+
+pub mod amqp;
