@@ -1,0 +1,81 @@
+//! Where a broker is, from an `amqp://user:password@host:port/vhost#label` URL.
+
+use std::net::SocketAddr;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+const DEFAULT_PORT: u16 = 5672;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    /// The broker's name in reports: the URL's fragment, or else its host and port.
+    pub label: String,
+    /// Resolved once, so that no look-up is ever timed.
+    pub addresses: Vec<SocketAddr>,
+    pub user: String,
+    pub password: String,
+    pub vhost: String,
+}
+
+impl FromStr for Endpoint {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let url = Url::parse(text)?;
+        ensure!(url.scheme() == "amqp", "only amqp:// URLs are supported");
+        ensure!(url.query().is_none(), "query parameters are not supported");
+        let Some(host) = url.host_str() else { bail!("the URL names no host") };
+        let decode = |part: Option<&str>, default: &str| match part {
+            None | Some("") => Ok(default.to_owned()),
+            Some(part) => percent_decode_str(part).decode_utf8().map(String::from),
+        };
+        let vhost = decode(url.path().strip_prefix('/'), "/")?;
+        ensure!(vhost.len() <= 255, "a virtual host's name has at most 255 bytes");
+        Ok(Self {
+            label: decode(url.fragment(), &format!("{host}:{}", url.port().unwrap_or(DEFAULT_PORT)))?,
+            addresses: url.socket_addrs(|| Some(DEFAULT_PORT)).with_context(|| format!("can't resolve {host}"))?,
+            user: decode(Some(url.username()), "guest")?,
+            password: decode(url.password(), "guest")?,
+            vhost,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn missing_parts_take_rabbitmqs_defaults() {
+        for url in ["amqp://127.0.0.1", "amqp://127.0.0.1/", "amqp://guest:guest@127.0.0.1:5672/%2f"] {
+            let expected = Endpoint {
+                label: "127.0.0.1:5672".into(),
+                addresses: vec![([127, 0, 0, 1], 5672).into()],
+                user: "guest".into(),
+                password: "guest".into(),
+                vhost: "/".into(),
+            };
+            assert_eq!(url.parse::<Endpoint>().unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn parts_are_percent_decoded() {
+        let endpoint: Endpoint = "amqp://a%40b:p%2Fw@[::1]:99/my%20host#the%20new".parse().unwrap();
+        assert_eq!(
+            [endpoint.user, endpoint.password, endpoint.vhost, endpoint.label],
+            ["a@b", "p/w", "my host", "the new"]
+        );
+        assert_eq!(endpoint.addresses, ["[::1]:99".parse().unwrap()]);
+    }
+
+    #[test]
+    fn what_would_be_ignored_is_refused() {
+        for url in ["amqps://127.0.0.1", "127.0.0.1:5672", "amqp:///vhost", "amqp://127.0.0.1?heartbeat=1"] {
+            assert!(url.parse::<Endpoint>().is_err(), "{url}");
+        }
+    }
+}
