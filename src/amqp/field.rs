@@ -85,6 +85,15 @@ impl<'o> Writer<'o> {
     }
 }
 
+/// Lets `write` append to `out`, and puts how much that was in the four bytes that `out` ended with.
+#[inline(always)]
+pub(super) fn write_sized(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    write(out);
+    let size = (out.len() - start) as u32;
+    out[start - 4..start].copy_from_slice(&size.to_be_bytes());
+}
+
 pub(super) trait Field<'a>: Copy {
     fn read(reader: &mut Reader<'a>) -> Result<Self, DecodeError>;
     fn write(self, writer: &mut Writer<'_>);

@@ -2,6 +2,8 @@
 
 use thiserror::Error;
 
+use super::field::write_sized;
+
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
 pub const FRAME_HEADER_BYTES: usize = 7;
 pub const FRAME_OVERHEAD_BYTES: usize = FRAME_HEADER_BYTES + 1;
@@ -93,10 +95,7 @@ impl<'a> Frame<'a> {
         write_payload: impl FnOnce(&mut Vec<u8>),
     ) {
         out.extend_from_slice(&Frame { kind, channel, payload: &[] }.header());
-        let start = out.len();
-        write_payload(out);
-        let size = (out.len() - start) as u32;
-        out[start - 4..start].copy_from_slice(&size.to_be_bytes());
+        write_sized(out, write_payload);
         out.push(FRAME_END);
     }
 }

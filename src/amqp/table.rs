@@ -3,7 +3,9 @@
 
 use std::fmt;
 
-use super::field::{Field, Reader, Writer};
+use smallvec::SmallVec;
+
+use super::field::{Field, Reader, Writer, write_sized};
 use super::{DecodeError, LongStr};
 
 /// How deep tables and arrays may nest. It bounds the recursion of all that walks a value.
@@ -60,11 +62,9 @@ impl<'a> Value<'a> {
     pub fn write_canonical(self, out: &mut Vec<u8>) {
         match self {
             Self::F32(number) => Self::F64(number.into()).write(out),
-            Self::Table(table) => Value::Table(table.canonical().as_table()).write(out),
+            Self::Table(table) => write_nested(b'F', out, |out| table.write_canonical(out)),
             Self::Array(array) => {
-                let mut items = ArrayBuf::default();
-                array.iter().for_each(|item| item.write_canonical(&mut items.0));
-                Value::Array(items.as_array()).write(out);
+                write_nested(b'A', out, |out| array.iter().for_each(|item| item.write_canonical(out)))
             }
             _ => self.as_integer().map_or(self, Self::I64).write(out),
         }
@@ -125,6 +125,12 @@ impl<'a> From<&'a str> for Value<'a> {
     }
 }
 
+/// Appends a table or array whose content `write_content` appends.
+fn write_nested(tag: u8, out: &mut Vec<u8>, write_content: impl FnOnce(&mut Vec<u8>)) {
+    Writer::new(out).write(tag).write(0u32);
+    write_sized(out, write_content);
+}
+
 /// Checks the entries of a table (`keyed`) or the items of an array.
 fn check(bytes: &[u8], keyed: bool, depth: usize) -> Result<(), DecodeError> {
     if depth > MAX_NESTING {
@@ -175,14 +181,19 @@ impl<'a> Table<'a> {
 
     /// The same table sorted by key, with its values as [`Value::write_canonical`] writes them.
     pub fn canonical(self) -> TableBuf {
-        let mut entries: Vec<_> = self.iter().collect();
-        entries.sort_by_key(|&(key, _)| key);
         let mut out = Vec::new();
-        for (key, value) in entries {
-            Writer::new(&mut out).write(key);
-            value.write_canonical(&mut out);
-        }
+        self.write_canonical(&mut out);
         TableBuf(out)
+    }
+
+    /// Runs for each message that is routed by a nested header, so it sorts on the stack.
+    fn write_canonical(self, out: &mut Vec<u8>) {
+        let mut entries: SmallVec<[_; 16]> = self.iter().collect();
+        entries.sort_by_key(|&(key, _)| key);
+        for (key, value) in entries {
+            Writer::new(out).write(key);
+            value.write_canonical(out);
+        }
     }
 
     pub fn to_buf(self) -> TableBuf {
