@@ -8,13 +8,13 @@
 //!
 //! Users rely on a key staying with its queue: the hashes and constants here must never change.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::IntErrorKind;
 
 use slab::Slab;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
-use super::destinations::count_down;
 use super::headers::write_comparable;
 use super::{Scratch, quoted};
 use crate::amqp::{Exception, Properties, ReplyCode, Table};
@@ -74,7 +74,12 @@ impl<D: Copy + Ord> ConsistentHash<D> {
 
     pub fn remove(&mut self, key: &str, destination: D, identity: u64) {
         let Ok(weight) = parse_weight(key) else { return };
-        count_down(&mut self.bindings, (destination, weight));
+        if let Entry::Occupied(mut count) = self.bindings.entry((destination, weight)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
         self.place(destination, identity);
     }
 
@@ -95,7 +100,7 @@ impl<D: Copy + Ord> ConsistentHash<D> {
             self.members.insert(member);
             self.slots.insert(destination, slot);
         } else if self.members.is_empty() {
-            self.members = Slab::new();
+            (self.bindings, self.slots, self.members, self.rings) = Default::default();
         }
     }
 

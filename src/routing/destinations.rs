@@ -3,19 +3,22 @@
 //! Several bindings can put a destination in the same entry, so each is counted, and stays until
 //! its last binding goes. Most entries have one destination, which needs no allocation.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::hash::Hash;
+
+use ahash::RandomState;
+use hashbrown::HashMap;
+
+use super::is_sparse;
 
 #[derive(Default)]
 pub enum Destinations<D> {
     #[default]
     None,
     One(D),
-    #[expect(clippy::box_collection, reason = "halves the size of the other variants")]
-    Many(Box<BTreeMap<D, u32>>),
+    Many(Box<Many<D>>),
 }
 
-impl<D: Copy + Ord> Destinations<D> {
+impl<D: Copy + Eq + Hash> Destinations<D> {
     pub fn is_empty(&self) -> bool {
         matches!(self, Self::None)
     }
@@ -24,10 +27,12 @@ impl<D: Copy + Ord> Destinations<D> {
         match self {
             Self::None => *self = Self::One(destination),
             Self::One(first) => {
-                *self = Self::Many(Box::new(BTreeMap::from([(*first, 1)])));
-                self.insert(destination);
+                let mut many = Box::new(Many { list: Vec::new(), places: HashMap::default() });
+                many.insert(*first);
+                many.insert(destination);
+                *self = Self::Many(many);
             }
-            Self::Many(counts) => *counts.entry(destination).or_default() += 1,
+            Self::Many(many) => many.insert(destination),
         }
     }
 
@@ -35,9 +40,11 @@ impl<D: Copy + Ord> Destinations<D> {
         match self {
             Self::One(only) if *only == destination => *self = Self::None,
             Self::None | Self::One(_) => {}
-            Self::Many(counts) => {
-                count_down(counts, destination);
-                if let (1, Some((&only, 1))) = (counts.len(), counts.first_key_value()) {
+            Self::Many(many) => {
+                many.remove(destination);
+                if let [only] = many.list[..]
+                    && many.places[&only].bindings == 1
+                {
                     *self = Self::One(only);
                 }
             }
@@ -49,17 +56,46 @@ impl<D: Copy + Ord> Destinations<D> {
         match self {
             Self::None => {}
             Self::One(only) => found.push(*only),
-            Self::Many(counts) => found.extend(counts.keys()),
+            Self::Many(many) => found.extend_from_slice(&many.list),
         }
     }
 }
 
-/// Takes one `item` out of a multiset.
-pub fn count_down<T: Ord>(counts: &mut BTreeMap<T, u32>, item: T) {
-    if let Entry::Occupied(mut count) = counts.entry(item) {
-        *count.get_mut() -= 1;
-        if *count.get() == 0 {
-            count.remove();
+/// A list without gaps, so that a match is one copy, and an index, so that a change is O(1).
+pub struct Many<D> {
+    list: Vec<D>,
+    places: HashMap<D, Place, RandomState>,
+}
+
+struct Place {
+    index: u32,
+    bindings: u32,
+}
+
+impl<D: Copy + Eq + Hash> Many<D> {
+    fn insert(&mut self, destination: D) {
+        let place = self.places.entry(destination).or_insert_with(|| {
+            self.list.push(destination);
+            Place { index: self.list.len() as u32 - 1, bindings: 0 }
+        });
+        place.bindings += 1;
+    }
+
+    fn remove(&mut self, destination: D) {
+        let Some(place) = self.places.get_mut(&destination) else { return };
+        place.bindings -= 1;
+        if place.bindings > 0 {
+            return;
+        }
+        let index = place.index;
+        self.places.remove(&destination);
+        self.list.swap_remove(index as usize);
+        if let Some(moved) = self.list.get(index as usize).and_then(|moved| self.places.get_mut(moved)) {
+            moved.index = index;
+        }
+        if is_sparse(self.list.len(), self.list.capacity()) {
+            self.list.shrink_to_fit();
+            self.places.shrink_to_fit();
         }
     }
 }

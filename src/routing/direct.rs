@@ -1,5 +1,7 @@
 //! The direct exchange: a binding matches if its key is the message's.
 
+use std::hash::Hash;
+
 use ahash::RandomState;
 use hashbrown::HashMap;
 
@@ -8,7 +10,7 @@ use super::is_sparse;
 
 pub struct Direct<D>(HashMap<Box<[u8]>, Destinations<D>, RandomState>);
 
-impl<D: Copy + Ord> Direct<D> {
+impl<D: Copy + Eq + Hash> Direct<D> {
     pub fn new() -> Self {
         Self(HashMap::default())
     }

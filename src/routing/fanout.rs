@@ -1,10 +1,12 @@
 //! The fanout exchange: every binding matches.
 
+use std::hash::Hash;
+
 use super::destinations::Destinations;
 
 pub struct Fanout<D>(Destinations<D>);
 
-impl<D: Copy + Ord> Fanout<D> {
+impl<D: Copy + Eq + Hash> Fanout<D> {
     pub fn new() -> Self {
         Self(Destinations::None)
     }

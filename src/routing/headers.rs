@@ -5,6 +5,8 @@
 //! only. So a criterion that many bindings share is one step, and bindings that fail cost nothing
 //! beyond their common start. A binding with `any` is entered as one set for each of its criteria.
 
+use std::hash::Hash;
+
 use super::destinations::Destinations;
 use super::trie::{NodeId, Payload, Trie};
 use super::{Scratch, quoted};
@@ -27,13 +29,13 @@ impl Payload for Uses {
     }
 }
 
-impl<D: Copy + Ord> Payload for Destinations<D> {
+impl<D: Copy + Eq + Hash> Payload for Destinations<D> {
     fn is_unused(&self) -> bool {
         self.is_empty()
     }
 }
 
-impl<D: Copy + Ord> Headers<D> {
+impl<D: Copy + Eq + Hash> Headers<D> {
     pub fn new() -> Self {
         Self { criteria: Trie::new(), sets: Trie::new() }
     }

@@ -135,7 +135,7 @@ impl<D: Copy + Eq + Hash + Ord> Matcher<D> {
     }
 }
 
-/// Whether a hash table should give memory back. The slack keeps shrinking amortised O(1).
+/// Whether a collection should give memory back. The slack keeps shrinking amortised O(1).
 fn is_sparse(len: usize, capacity: usize) -> bool {
     len <= capacity / 8
 }

@@ -3,6 +3,8 @@
 //! The patterns form a trie, and a key walks all the paths that fit it side by side, a word at a
 //! time. No node is among the states twice, so many `#` cause no backtracking.
 
+use std::hash::Hash;
+
 use super::Scratch;
 use super::destinations::Destinations;
 use super::scratch::NodeSet;
@@ -24,7 +26,7 @@ impl<D> Default for State<D> {
     }
 }
 
-impl<D: Copy + Ord> Payload for State<D> {
+impl<D: Copy + Eq + Hash> Payload for State<D> {
     fn is_unused(&self) -> bool {
         self.destinations.is_empty()
     }
@@ -35,7 +37,7 @@ impl<D: Copy + Ord> Payload for State<D> {
     }
 }
 
-impl<D: Copy + Ord> Topic<D> {
+impl<D: Copy + Eq + Hash> Topic<D> {
     pub fn new() -> Self {
         Self(Trie::new())
     }
