@@ -71,11 +71,11 @@ impl Disk {
         let offsets = (0..=(FILE_BYTES - batch_bytes) as u64).step_by(batch_bytes);
 
         let file = tempfile::tempfile_in(&self.dir)?;
-        offsets.clone().try_for_each(|offset| file.write_all_at(batch, offset))?;
-        file.sync_all()?;
         if self.direct {
             fcntl_setfl(&file, OFlags::DIRECT).context("this file system has no O_DIRECT")?;
         }
+        offsets.clone().try_for_each(|offset| file.write_all_at(batch, offset))?;
+        file.sync_all()?;
 
         let (start, mut syncs) = (Instant::now(), 0.0);
         for offset in offsets.cycle() {

@@ -12,7 +12,7 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{ContentHeader, Frame, FrameKind, LongStr, PROTOCOL_HEADER};
 
 use crate::link::CHANNEL;
-use crate::wire::{FRAME_MAX_BYTES, Poller, Wire};
+use crate::wire::{FRAME_MAX_BYTES, Poller, Wire, split_frame};
 
 const LISTENER: usize = usize::MAX;
 
@@ -112,8 +112,8 @@ impl Relay {
     fn forward(&mut self, producer: &mut Client, input: &mut &[u8]) -> Result<bool> {
         let target = self.consumers.first().copied();
         let mut consumer = target.and_then(|index| self.clients[index].as_mut());
-        let mut count = 0;
-        while let Some((BasicPublish { exchange, routing_key, .. }, content)) = take_message(input)? {
+        let (mut count, mut rest) = (0, *input);
+        while let Some((BasicPublish { exchange, routing_key, .. }, content)) = take_message(&mut rest)? {
             count += 1;
             if let Some(Client { wire, consumer_tag, delivered, .. }) = &mut consumer {
                 *delivered += 1;
@@ -122,6 +122,7 @@ impl Relay {
                 wire.out.extend_from_slice(content);
             }
         }
+        *input = rest;
         if count == 0 {
             return Ok(false);
         }
@@ -182,14 +183,11 @@ impl Relay {
 /// Takes a publish off `input`, with the frames of its content, if all of it is there.
 #[inline(always)]
 fn take_message<'a>(input: &mut &'a [u8]) -> Result<Option<(BasicPublish<'a>, &'a [u8])>> {
-    let mut rest = *input;
-    let Some(Frame { kind: FrameKind::Method, payload, .. }) = Frame::take(&mut rest, FRAME_MAX_BYTES)? else {
-        return Ok(None);
-    };
-    if MethodId::of(payload)? != BasicPublish::ID {
+    let Some((method, content)) = split_frame(input, FrameKind::Method) else { return Ok(None) };
+    if MethodId::of(method)? != BasicPublish::ID {
         return Ok(None);
     }
-    let content = rest;
+    let mut rest = content;
     let Some(header) = Frame::take(&mut rest, FRAME_MAX_BYTES)? else { return Ok(None) };
     let mut missing_bytes = ContentHeader::decode(header.payload)?.body_size;
     while missing_bytes > 0 {
@@ -197,5 +195,5 @@ fn take_message<'a>(input: &mut &'a [u8]) -> Result<Option<(BasicPublish<'a>, &'
         missing_bytes = missing_bytes.saturating_sub(body.payload.len() as u64);
     }
     *input = rest;
-    Ok(Some((BasicPublish::decode(payload)?, &content[..content.len() - rest.len()])))
+    Ok(Some((BasicPublish::decode(method)?, &content[..content.len() - rest.len()])))
 }

@@ -37,7 +37,9 @@ pub fn all() -> Vec<Scenario> {
     let catalog = Settings { durable: true, exchange: Exchange::Direct, count: 20_000, ..Settings::default() };
     scenarios! {
         "firehose" "16 B, one queue, no acks" { size: 16, ack: Ack::None }
-        "work" "1 KiB, 4 producers, 4 consumers, acked singly" { size: KIB, producers: 4, consumers: 4, window: 4 * MIB }
+        "work" "1 KiB, 4 producers, 4 consumers, acked singly" {
+            size: KIB, producers: 4, consumers: 4, window: 4 * MIB
+        }
         "durable" "1 KiB persistent, 1,000 confirms outstanding, acked" {
             size: KIB, persistent: true, confirms: 1000, window: 4 * MIB
         }
@@ -63,7 +65,9 @@ pub fn all() -> Vec<Scenario> {
         "backlog-fill" "1M persistent of 256 B, confirmed, no consumer; leaves the queue" {
             load: Load::Messages(Phase::Fill); backlog
         }
-        "backlog-drain" "Consumes, acks and checks what backlog-fill left" { load: Load::Messages(Phase::Drain); backlog }
+        "backlog-drain" "Consumes, acks and checks what backlog-fill left" {
+            load: Load::Messages(Phase::Drain); backlog
+        }
         "churn" "Connect, declare, bind and close, one client after another" {
             load: Load::Requests(Request::Connect), exchange: Exchange::Direct
         }

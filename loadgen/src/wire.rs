@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
+use shardmq::amqp::{Frame, FrameKind};
 
 /// The largest frame that is asked for or offered: RabbitMQ's default.
 pub const FRAME_MAX_BYTES: usize = 128 << 10;
@@ -14,6 +15,16 @@ pub const FRAME_MAX_BYTES: usize = 128 << 10;
 pub const CHUNK_BYTES: usize = 256 << 10;
 /// A buffer starts at this size, and a remainder of this size is cheap to move.
 const SMALL_BYTES: usize = 4 << 10;
+
+/// The payload of the frame that `input` starts with and what follows it, if it is whole and of this kind.
+#[inline(always)]
+pub fn split_frame(mut input: &[u8], kind: FrameKind) -> Option<(&[u8], &[u8])> {
+    if input.first() != Some(&(kind as u8)) {
+        return None;
+    }
+    let frame = Frame::take(&mut input, FRAME_MAX_BYTES).ok()??;
+    Some((frame.payload, input))
+}
 
 /// Bytes that were read and not yet parsed. It grows with the traffic, so idle connections are cheap.
 #[derive(Default)]

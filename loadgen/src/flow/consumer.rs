@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use shardmq::amqp::method::*;
-use shardmq::amqp::{ContentHeader, Frame, Properties};
+use shardmq::amqp::{ContentHeader, Frame, FrameKind, Properties};
 
 use super::check::Order;
 use super::stamp::{ID_BYTES, MessageId, STAMP_BYTES, Streams};
@@ -16,6 +16,7 @@ use crate::link::{CHANNEL, Link};
 use crate::meter::lock;
 use crate::report::Faults;
 use crate::settings::{Ack, Phase};
+use crate::wire::split_frame;
 
 /// Beyond about one message in this time, only a sample of them is timed.
 const SAMPLE_INTERVAL_NS: u64 = 2000;
@@ -75,7 +76,6 @@ impl Consumer {
     pub fn subscribe(plan: &Plan, index: usize, link: &mut Link) -> Result<Self> {
         let settings = plan.settings;
         let queues = (index % settings.queues..settings.queues).step_by(settings.consumers);
-        let queues = queues.take(if settings.consumers >= settings.queues { 1 } else { usize::MAX });
         let role = if settings.calls > 0 { Role::Server } else { Role::Sink };
         let consumer = Self::new(plan, role, queues.map(|queue| (queue, plan.topology.queue(queue))));
         if consumer.polls {
@@ -148,6 +148,23 @@ impl Consumer {
         self.poll(out);
     }
 
+    /// The common case, in a straight line: handles the deliveries of three frames that `input`
+    /// starts with, and returns the rest. Whatever else comes is left to be handled frame by frame.
+    #[inline(never)]
+    pub fn handle_whole_deliveries<'a>(&mut self, mut input: &'a [u8], out: &mut Vec<u8>) -> Result<&'a [u8]> {
+        while let Some((method, rest)) = split_frame(input, FrameKind::Method)
+            && MethodId::of(method) == Ok(BasicDeliver::ID)
+            && let Some((header, rest)) = split_frame(rest, FrameKind::Header)
+            && let Some((body, rest)) = split_frame(rest, FrameKind::Body)
+        {
+            self.handle_deliver(BasicDeliver::decode(method)?)?;
+            self.handle_header(header, out)?;
+            self.handle_body(body, out)?;
+            input = rest;
+        }
+        Ok(input)
+    }
+
     #[inline(always)]
     pub fn handle_deliver(&mut self, deliver: BasicDeliver) -> Result<()> {
         let digit = |number: usize, byte: &u8| number.wrapping_mul(10).wrapping_add(byte.wrapping_sub(b'0').into());
@@ -179,16 +196,16 @@ impl Consumer {
     }
 
     #[inline(always)]
-    pub fn handle_body(&mut self, frame: Frame, out: &mut Vec<u8>) -> Result<()> {
-        let (length, missing_bytes) = (frame.payload.len() as u64, self.delivery.missing_bytes);
+    pub fn handle_body(&mut self, payload: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let (length, missing_bytes) = (payload.len() as u64, self.delivery.missing_bytes);
         ensure!(length <= missing_bytes && missing_bytes > 0, "the broker sent more of a body than it announced");
         self.delivery.missing_bytes -= length;
         if self.role == Role::Server {
-            frame.encode(out);
+            Frame { kind: FrameKind::Body, channel: CHANNEL, payload }.encode(out);
         } else if length == self.delivery.body_bytes {
-            self.check(frame.payload);
+            self.check(payload);
         } else {
-            self.handle_part(frame.payload);
+            self.handle_part(payload);
         }
         if length == missing_bytes {
             self.settle(out);

@@ -56,7 +56,11 @@ impl Peer {
     fn handle_frames(&mut self) -> Result<()> {
         let wire = &mut self.link.wire;
         let (mut input, out) = (wire.inbox.unread(), &mut wire.out);
-        while let Some(frame) = Frame::take(&mut input, FRAME_MAX_BYTES)? {
+        loop {
+            if let Some(consumer) = &mut self.consumer {
+                input = consumer.handle_whole_deliveries(input, out)?;
+            }
+            let Some(frame) = Frame::take(&mut input, FRAME_MAX_BYTES)? else { break };
             match (frame.kind, &mut self.consumer) {
                 (FrameKind::Method, consumer) => match (MethodId::of(frame.payload)?, consumer, &mut self.producer) {
                     (BasicDeliver::ID, Some(consumer), _) => {
@@ -66,7 +70,7 @@ impl Peer {
                     (_, consumer, producer) => handle_method(frame.payload, consumer, producer, out)?,
                 },
                 (FrameKind::Header, Some(consumer)) => consumer.handle_header(frame.payload, out)?,
-                (FrameKind::Body, Some(consumer)) => consumer.handle_body(frame, out)?,
+                (FrameKind::Body, Some(consumer)) => consumer.handle_body(frame.payload, out)?,
                 (FrameKind::Heartbeat, _) => {}
                 (_, None) => bail!("the broker sent a message to a connection that doesn't consume"),
             }
