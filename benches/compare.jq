@@ -1,0 +1,72 @@
+# Turns the results that compare.sh gathers into one table, and holds them against the targets.
+
+# shardmq's rate as a multiple of RabbitMQ's.
+def rate_targets: {
+  "firehose": 60, "work": 31, "durable": 26, "durable-wide": 24, "durable-single": 9, "fanout": 49, "topic": 60,
+  "headers": 590, "many-queues": 56, "large": 2, "backlog-fill": 27, "backlog-drain": 51, "churn": 15
+};
+
+# The loads on which the kernel or the disk can put a ratio out of reach. Within 15% of that limit counts as met.
+def may_reach_limit: IN("large", "latency", "durable", "durable-wide", "durable-single", "backlog-fill");
+
+def digits: pow(10; if . >= 99.95 then 0 elif . >= 9.995 then 1 else 2 end) as $scale | . * $scale | round / $scale;
+def scaled($step; $units):
+  if . == null then ""
+  elif . >= 999.5 and ($units | length) > 1 then . / $step | scaled($step; $units[1:])
+  else "\(digits)\($units[0])" end;
+def count: scaled(1000; ["", "k", "M"]);
+def micros: if . then . * 1000 else . end | scaled(1000; [" ns", " µs", " ms", " s"]);
+def bytes: scaled(1024; [" B", " KiB", " MiB", " GiB"]);
+def percent: if . then . * 100 else . end | scaled(1000; ["%"]);
+def times: if . and . < 0.01 then "< 0.01×" else scaled(1000; ["×"]) end;
+def over($other): if . and $other and $other > 0 then . / $other else null end;
+
+def result($scenario; $broker): map(select(.scenario == $scenario and .broker == $broker)) | max_by(.median.rate);
+
+# One line. The input has the results of each broker; `met` is given their figures and the ratio.
+def line($name; figure; show; $target; met):
+  {ours: (.ours.median | figure), theirs: (.theirs.median | figure), limit: (.limit.median | figure)} as $figures
+  | ($figures.ours | over($figures.theirs)) as $ratio
+  | select($figures.ours)
+  | [ $name, ($figures.ours, $figures.theirs | show), ($ratio | times), $target,
+      (if any(.ours.faults[]; . > 0) then "FAULTS" elif $target == "" then "" else $figures + {$ratio} | met end),
+      ($figures.limit | show | if . == "" then . else "\(.) \($name | if test("^durable|^backlog") then "disk" else "relay" end)" end)
+    ];
+def verdict($met; $at_limit): if $met then "met" elif $at_limit then "at limit" else "missed" end;
+def cpu: [.ours, .theirs | .median.broker_cpu_us | micros] + [if .ours.generator_limited then "generator-bound" else "" end];
+
+def lines($all):
+  . as $name
+  | { ours: ($all | result($name; "shardmq")), theirs: ($all | result($name; "rabbitmq")),
+      limit: ($all | result($name; "relay") // result($name; "disk")) }
+  | if $name == "latency" then
+      line("latency, p50"; .p50_us; micros; "≤ 0.55×";
+        verdict(.ratio and .ratio <= 0.55; .limit and .ours <= 1.15 * .limit)) + cpu,
+      line("latency, p99"; .p99_us; micros; ""; .)
+    elif $name == "latency-busy" then
+      ($all | result("latency"; "rabbitmq").median.p99_us | if . then 2 * . else . end) as $bound
+      | line("latency-busy, p50"; .p50_us; micros; ""; .) + cpu,
+        line("latency-busy, p99"; .p99_us; micros; if $bound then "≤ \($bound | micros)" else "" end;
+          verdict(.ours <= $bound; false))
+    elif $name == "idle" then
+      line("idle, each connection"; .bytes_per_connection; bytes; "≤ 8 KiB"; verdict(.ours <= 8192; false)),
+      line("idle, CPU"; .broker_busy; percent; "< 0.5%"; verdict(.ours < 0.005; false))
+    else
+      rate_targets[$name] as $target
+      | line($name; .rate; count; if $target then "≥ \($target)×" else "" end;
+          verdict(.ratio >= $target; ($name | may_reach_limit) and .limit and .ours >= 0.85 * .limit)) + cpu,
+        (select($name | startswith("backlog")) | del(.limit)
+          | line("\($name), memory"; .anonymous_bytes; bytes; "≤ 32 MiB"; verdict(.ours <= 32 * 1024 * 1024; false)))
+    end;
+
+def aligned:
+  (transpose | map(map(length) | max)) as $widths
+  | .[]
+  | [to_entries[] | (" " * ($widths[.key] - (.value | length)) // "") as $pad
+      | if .key == 0 then .value + $pad else $pad + .value end]
+  | join("  ") | sub(" +$"; "");
+
+. as $all
+| [["load", "shardmq", "RabbitMQ", "ratio", "target", "", "limit", "CPU each", "RabbitMQ's", ""]]
+  + [reduce .[].scenario as $name ([]; . - [$name] + [$name]) | .[] | lines($all)]
+| aligned
