@@ -71,6 +71,11 @@ impl<'a> Frame<'a> {
             - start.len()
     }
 
+    /// As much as there is of the payload of the frame that `start` begins.
+    pub fn announced_payload(start: &[u8]) -> &[u8] {
+        start.split_first_chunk().map_or(&[], |(header, rest)| &rest[..payload_size(header).min(rest.len())])
+    }
+
     /// The bytes that precede the payload.
     #[inline(always)]
     pub fn header(&self) -> [u8; FRAME_HEADER_BYTES] {

@@ -1,0 +1,131 @@
+//! Every limit and budget of the broker, each with its reason. `docs/limits.md` is the users' view.
+
+pub const KIB: usize = 1024;
+pub const MIB: usize = 1024 * KIB;
+
+// What a client is offered, as by RabbitMQ, because clients' defaults are tuned to it.
+pub const CHANNEL_MAX: u16 = 2047;
+pub const FRAME_MAX_BYTES: usize = 128 * KIB;
+pub const HEARTBEAT_SECONDS: u16 = 60;
+pub const HANDSHAKE_TIMEOUT_MS: u64 = 10_000;
+/// Ten years, the longest time to live.
+pub const TTL_MAX_MS: u64 = 315_360_000_000;
+
+/// How long a client may take to answer `connection.close` and to read what is left for it.
+pub const CLOSE_TIMEOUT_MS: u64 = 30_000;
+/// The same when the broker stops, or can't make sense of what the client sends.
+pub const HASTY_CLOSE_TIMEOUT_MS: u64 = 1_000;
+/// Connections beyond a shard's limit that may shake hands at a time, to be told why they are refused.
+pub const REFUSED_CONNECTIONS: usize = 8;
+/// A shard's id is one byte.
+pub const SHARDS_MAX: usize = 256;
+/// The most that `--max-message-size` may be: a record's length has to fit 32 bits.
+pub const MESSAGE_BYTES_MAX: usize = 1024 * MIB;
+
+/// One read from a socket, which is a connection's work budget for a turn. Large enough to spread a
+/// turn's system calls thinly, small enough for a message's copies to stay in the L2 cache.
+pub const READ_BYTES: usize = 256 * KIB;
+/// One read while publishers are held, which bounds what each of them can leave in memory.
+pub const HELD_READ_BYTES: usize = 4 * KIB;
+/// What a queue may deliver or expire in a turn before its neighbours get theirs.
+pub const QUEUE_TURN_BYTES: usize = 512 * KIB;
+/// What a message costs in credit and budgets beyond its own bytes: frames and bookkeeping.
+pub const MESSAGE_OVERHEAD_BYTES: usize = 32;
+
+/// Small messages travel between shards packed in buffers of up to this size.
+pub const PACK_BYTES: usize = 64 * KIB;
+/// From this size on bytes are shared, not copied. Half a pack, so sharing pins at most as much again.
+pub const SHARE_BYTES: usize = PACK_BYTES / 2;
+
+/// What one connection may have published that its queues' shards haven't taken yet: four reads,
+/// so that the reading shard and the owning one can work at the same time.
+pub const PUBLISH_WINDOW_BYTES: usize = 4 * READ_BYTES;
+/// A publish is charged once for every so many queues that it reaches.
+pub const QUEUES_PER_CHARGE: usize = 16;
+/// What one shard may have delivered to one connection that isn't in its socket yet.
+pub const DELIVERY_WINDOW_BYTES: usize = MIB;
+/// Credit travels in lots of at least this size, so that a trickle wakes no shard for it.
+pub const CREDIT_LOT_BYTES: usize = 16 * KIB;
+/// Reading stops while this much input waits for channels that are busy.
+pub const STASH_BYTES: usize = 64 * KIB;
+/// Reading stops while this much in replies and returns waits for a client that doesn't read.
+pub const UNREAD_REPLY_BYTES: usize = 4 * MIB;
+/// Deliveries to one consumer pause at this many unacknowledged, whatever its prefetch.
+pub const UNACKED_MAX: u32 = 1 << 20;
+/// Half-sent messages and open transactions that a connection may hold even when its shard is full.
+pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
+
+/// Dead letters of one queue that may be on their way at once: enough to fill a group commit.
+pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;
+/// A refused dead letter is offered again after a pause that doubles between these bounds.
+pub const RETRY_MIN_MS: u64 = 10;
+pub const RETRY_MAX_MS: u64 = 1_000;
+/// RabbitMQ's default for quorum queues.
+pub const DELIVERY_LIMIT: u32 = 20;
+
+/// The unit of reading a backlog: long enough for the disk's bandwidth, short enough to cache many.
+pub const EXTENT_BYTES: usize = 512 * KIB;
+/// Extents that are read ahead of a queue's consumers.
+pub const READ_AHEAD_EXTENTS: usize = 3;
+/// Extents that one shard reads at a time, which bounds the memory of loads that nobody has seen yet.
+pub const LOADS_IN_FLIGHT: usize = 8;
+/// Publishers are held while this much waits for the log.
+pub const LOG_BACKLOG_BYTES: usize = 8 * MIB;
+/// Acknowledgements that nobody waits for are synced within this time: well under the promised second.
+pub const LAZY_COMMIT_MS: u64 = 200;
+/// How often disk space is reclaimed while messages are acknowledged, and a failed job is tried again.
+pub const RECLAIM_MS: u64 = 1_000;
+/// Bytes in queues without consumers count this many times towards a spill: nobody will want them soon.
+pub const COLD_WEIGHT: usize = 4;
+
+/// One shard's share of memory and disk.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    /// Messages that are only in memory go to disk at this size; publishers are held at twice it.
+    pub spill_bytes: usize,
+    /// Messages read back from disk.
+    pub cache_bytes: usize,
+    /// Publishes, deliveries and dead letters in transit, each.
+    pub transit_bytes: usize,
+    /// Half-sent messages and open transactions.
+    pub hoard_bytes: usize,
+    /// One of the shard's two log files.
+    pub log_bytes: usize,
+    pub message_bytes: usize,
+    pub connections: usize,
+}
+
+impl Budget {
+    /// Divides the broker's memory and the capacity of its file system among `shards`.
+    pub fn new(
+        shards: usize,
+        memory_bytes: usize,
+        disk_bytes: usize,
+        message_bytes: usize,
+        connections: usize,
+    ) -> Self {
+        let (memory, disk) = (memory_bytes / shards, disk_bytes / shards);
+        // Beyond these sizes a checkpoint gets no cheaper per byte, and start-up gets slower.
+        let log_bytes = (disk / 16).clamp(MIB, 32 * MIB);
+        Self {
+            spill_bytes: (memory / 8).clamp(MIB, 24 * MIB).min(log_bytes),
+            cache_bytes: (memory / 4).clamp(2 * MIB, 256 * MIB),
+            transit_bytes: (memory / 16).clamp(2 * MIB, 64 * MIB),
+            // Whatever the budget, one message of the largest size has to fit.
+            hoard_bytes: (memory / 4).max(message_bytes + 2 * FRAME_MAX_BYTES),
+            log_bytes,
+            message_bytes,
+            connections: connections / shards,
+        }
+    }
+
+    pub fn sockets(&self) -> usize {
+        self.connections + REFUSED_CONNECTIONS
+    }
+
+    /// The disk that a shard may yet need once publishers are blocked: for its logs to reach their
+    /// size, for a checkpoint and for recovery.
+    pub fn disk_reserve_bytes(&self) -> usize {
+        4 * self.log_bytes
+    }
+}

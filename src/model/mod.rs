@@ -1,0 +1,18 @@
+//! The vocabulary that all rooms share: ids, the stored form of a message, sets of sequence
+//! numbers, and a queue's settings.
+
+mod ids;
+mod record;
+mod seq_set;
+mod settings;
+
+pub use ids::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, ShardId, StoreId, first_of_lane, lane_of};
+pub use record::{Content, Record, RecordHead, Records, Traits, parse_expiration};
+pub use seq_set::SeqSet;
+pub use settings::{DeadLetterRoute, DeathReason, DeliveryLimit, Overflow, QueueSettings, QueueType};
+
+/// Milliseconds since the Unix epoch, on a clock that never steps while the broker runs.
+pub type Millis = u64;
+
+/// A time that never comes.
+pub const NEVER: Millis = Millis::MAX;

@@ -1,0 +1,177 @@
+//! A set of sequence numbers or delivery tags, as a sparse bitmap.
+//!
+//! A range costs one step for 64 numbers, and a single number costs the same however scattered
+//! the set is: consumers that take strict turns acknowledge in just such a pattern.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+const WORD_BITS: u64 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Word {
+    index: u64,
+    bits: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SeqSet {
+    /// Sorted by index; none is zero.
+    words: VecDeque<Word>,
+    len: u64,
+}
+
+impl SeqSet {
+    #[inline]
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn first(&self) -> Option<u64> {
+        self.words.front().map(|word| word.index * WORD_BITS + u64::from(word.bits.trailing_zeros()))
+    }
+
+    #[inline]
+    pub fn contains(&self, number: u64) -> bool {
+        let index = number / WORD_BITS;
+        self.words
+            .get(self.position(index))
+            .is_some_and(|word| word.index == index && word.bits >> (number % WORD_BITS) & 1 != 0)
+    }
+
+    #[inline]
+    pub fn insert(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        let first = range.start / WORD_BITS;
+        for (at, index) in (self.position(first)..).zip(first..(range.end - 1) / WORD_BITS + 1) {
+            let bits = mask(index, &range);
+            match self.words.get_mut(at) {
+                Some(word) if word.index == index => {
+                    self.len += u64::from((bits & !word.bits).count_ones());
+                    word.bits |= bits;
+                    continue;
+                }
+                Some(_) => self.words.insert(at, Word { index, bits }),
+                None => self.words.push_back(Word { index, bits }),
+            }
+            self.len += u64::from(bits.count_ones());
+        }
+    }
+
+    /// Returns how many of the numbers were in the set.
+    #[inline]
+    pub fn remove(&mut self, range: Range<u64>) -> u64 {
+        let before = self.len;
+        let mut at = self.position(range.start / WORD_BITS);
+        let mut emptied = at..at;
+        while let Some(word) = self.words.get_mut(at).filter(|word| word.index * WORD_BITS < range.end) {
+            let bits = word.bits & mask(word.index, &range);
+            self.len -= u64::from(bits.count_ones());
+            word.bits &= !bits;
+            // Only the first and the last word can keep bits, so the empty ones are adjacent.
+            if word.bits == 0 {
+                emptied = if emptied.is_empty() { at..at + 1 } else { emptied.start..at + 1 };
+            }
+            at += 1;
+        }
+        if emptied == (0..1) {
+            self.words.pop_front();
+        } else if !emptied.is_empty() {
+            self.words.drain(emptied);
+        }
+        before - self.len
+    }
+
+    pub fn count_in(&self, range: Range<u64>) -> u64 {
+        self.words_in(range).map(|word| u64::from(word.bits.count_ones())).sum()
+    }
+
+    /// The first run of consecutive members within `range`.
+    pub fn first_run_in(&self, range: Range<u64>) -> Option<Range<u64>> {
+        let mut words = self.words_in(range).skip_while(|word| word.bits == 0);
+        let word = words.next()?;
+        let skipped = word.bits.trailing_zeros();
+        let start = word.index * WORD_BITS + u64::from(skipped);
+        let mut end = start + u64::from((word.bits >> skipped).trailing_ones());
+        for word in words {
+            if word.index * WORD_BITS != end {
+                break;
+            }
+            end += u64::from(word.bits.trailing_ones());
+        }
+        Some(start..end)
+    }
+
+    pub fn runs_in(&self, mut range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        std::iter::from_fn(move || self.first_run_in(range.clone()).inspect(|run| range.start = run.end))
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = Range<u64>> {
+        self.runs_in(0..u64::MAX)
+    }
+
+    fn words_in(&self, range: Range<u64>) -> impl Iterator<Item = Word> {
+        let end = range.end;
+        (self.words.range(self.position(range.start / WORD_BITS)..))
+            .take_while(move |word| word.index * WORD_BITS < end)
+            .map(move |word| Word { index: word.index, bits: word.bits & mask(word.index, &range) })
+    }
+
+    /// Where the word with this index is, or would be.
+    #[inline]
+    fn position(&self, index: u64) -> usize {
+        let Some(last) = self.words.back().filter(|last| last.index >= index) else { return self.words.len() };
+        // Words are mostly consecutive, but for stragglers at the front.
+        let guess = (self.words.len() - 1).saturating_sub((last.index - index) as usize);
+        if self.words[guess].index == index { guess } else { self.words.partition_point(|word| word.index < index) }
+    }
+}
+
+/// The bits of word `index` that lie in `range`, which must reach into the word.
+#[inline]
+fn mask(index: u64, range: &Range<u64>) -> u64 {
+    let base = index * WORD_BITS;
+    let from_start = u64::MAX << range.start.saturating_sub(base);
+    let to_end = u64::MAX >> WORD_BITS.saturating_sub(range.end - base);
+    from_start & to_end
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_plain_set() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut set, mut plain) = (SeqSet::default(), BTreeSet::new());
+        for _ in 0..5_000 {
+            let start = random.u64(0..600);
+            let longest = if random.bool() { 3 } else { 200 };
+            let range = start..start + random.u64(0..longest);
+            let members: Vec<u64> = plain.range(range.clone()).copied().collect();
+            assert_eq!(set.count_in(range.clone()), members.len() as u64);
+            assert_eq!(set.runs_in(range.clone()).flatten().collect::<Vec<_>>(), members);
+            assert_eq!(set.contains(start), plain.contains(&start));
+            if random.bool() {
+                set.insert(range.clone());
+                plain.extend(range);
+            } else {
+                assert_eq!(set.remove(range.clone()), members.len() as u64);
+                plain.retain(|number| !range.contains(number));
+            }
+            assert_eq!((set.len(), set.first()), (plain.len() as u64, plain.first().copied()));
+        }
+    }
+}

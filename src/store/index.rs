@@ -1,0 +1,157 @@
+//! What the index holds: definitions, each queue's state as of a checkpoint, each segment's table
+//! of extents, and where each shard's log goes on.
+//!
+//! Values are encoded by postcard, which knows fields and variants by position. Changing the
+//! order of either, here or in the types that these contain, changes the format.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::ops::Range;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Disk, Extent, FileId, IndexChange};
+use crate::model::{DeathReason, SeqSet, StoreId, first_of_lane};
+
+/// What became of a range of messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mark {
+    /// Acknowledged, dropped or purged.
+    Settled,
+    /// Delivered so many times in all. Only queues that count deliveries say so.
+    Delivered(u32),
+    /// On the way to the dead-letter exchange.
+    Dead(DeathReason),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaneState {
+    /// Messages from here on are all live.
+    pub cursor: u64,
+    /// Live messages below this are in segments; the log has the others.
+    pub next: u64,
+    /// Messages below this may have been delivered before a crash.
+    pub doubtful_below: u64,
+    /// The live messages below the cursor.
+    pub unsettled: SeqSet,
+}
+
+impl LaneState {
+    pub(super) fn empty(lane: usize) -> Self {
+        let first = first_of_lane(lane);
+        Self { cursor: first, next: first, doubtful_below: first, unsettled: SeqSet::default() }
+    }
+
+    pub(super) fn is_live(&self, sequence: u64) -> bool {
+        sequence >= self.cursor || self.unsettled.contains(sequence)
+    }
+
+    pub(super) fn any_live(&self, range: Range<u64>) -> bool {
+        range.end > self.cursor || self.unsettled.first_run_in(range).is_some()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueState {
+    /// By lane number.
+    pub lanes: Vec<LaneState>,
+    /// Marks on live messages, oldest first.
+    pub marks: Vec<(Range<u64>, Mark)>,
+    /// Whether any message had a time to live of its own.
+    pub expires: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Folder {
+    pub secret: u64,
+    pub run: u32,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct LogState {
+    /// The older of the two uses of the shard's log files that may hold something.
+    pub first: FileId,
+    /// The shard stopped in order, and its log holds nothing.
+    pub closed: bool,
+}
+
+/// A segment's extents that belong to stored queues, counting only what outlives a restart.
+pub(super) type SegmentTable = Vec<(StoreId, Extent)>;
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Key {
+    Folder,
+    Log(u8),
+    Queue(StoreId),
+    Segment(FileId),
+    Definition(Vec<u8>),
+}
+
+impl Key {
+    pub fn put(self, value: &impl Serialize) -> IndexChange {
+        let key = encode(&self);
+        let mut value = encode(value);
+        let checksum = checksum(&key, &value);
+        value.extend_from_slice(&checksum);
+        (key, Some(value))
+    }
+
+    pub fn remove(self) -> IndexChange {
+        (encode(&self), None)
+    }
+}
+
+/// The index, as read at start.
+#[derive(Default)]
+pub struct Index {
+    /// The catalog's own records.
+    pub definitions: Vec<Vec<u8>>,
+    pub(super) folder: Option<Folder>,
+    pub(super) logs: BTreeMap<u8, LogState>,
+    pub(super) queues: HashMap<StoreId, QueueState>,
+    pub(super) segments: BTreeMap<FileId, SegmentTable>,
+}
+
+impl Index {
+    /// Fails if a record is damaged: without it, live messages could be taken for dead ones.
+    pub fn read(disk: &dyn Disk) -> io::Result<Self> {
+        let mut index = Self::default();
+        for (key, value) in disk.read_index()? {
+            index.add(&key, &value).ok_or_else(|| {
+                io::Error::new(
+                    io::ErrorKind::InvalidData,
+                    "a record of the index is damaged; restore the folder from a backup",
+                )
+            })?;
+        }
+        Ok(index)
+    }
+
+    fn add(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
+        let (value, _) = value.split_last_chunk().filter(|(value, sum)| **sum == checksum(key, value))?;
+        match decode(key)? {
+            Key::Folder => self.folder = Some(decode(value)?),
+            Key::Log(shard) => drop(self.logs.insert(shard, decode(value)?)),
+            Key::Queue(queue) => drop(self.queues.insert(queue, decode(value)?)),
+            Key::Segment(segment) => drop(self.segments.insert(segment, decode(value)?)),
+            Key::Definition(_) => self.definitions.push(decode(value)?),
+        }
+        Some(())
+    }
+}
+
+fn checksum(key: &[u8], value: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize().to_le_bytes()
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data always encodes")
+}
+
+pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(bytes).ok()
+}

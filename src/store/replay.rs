@@ -1,0 +1,139 @@
+//! Reading a shard's write-ahead log after a crash.
+//!
+//! A commit starts only when the one before it is synced. So a gap with a commit after it is
+//! damage, and a gap with none after it is a write that the crash tore.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::ops::Range;
+
+use super::entry::{Entry, FILE_HEADER_BYTES, Kind, Marker, Secret, guess_queues, scan};
+use super::index::{LogState, decode};
+use super::segment::BlockBuilder;
+use super::{
+    AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, LaneState, Mark, QueueState, Tally,
+};
+use crate::model::{Record, StoreId, lane_of};
+
+/// Shows each intact entry of a shard's log to `visit`, and returns the damage with its bytes.
+pub(super) fn read_log(
+    disk: &dyn Disk,
+    secret: Secret,
+    log: LogState,
+    files: &BTreeMap<FileName, u64>,
+    mut visit: impl FnMut(Entry<'_>),
+) -> io::Result<Vec<(Damage, Vec<u8>)>> {
+    let mut damage = Vec::new();
+    let mut buffer = AlignedBuffer::default();
+    for id in [log.first, FileId { serial: log.first.serial + 1, ..log.first }] {
+        let (file, marker) = (FileName::log(id), secret.marker(id));
+        let Some(&length) = files.get(&file).filter(|_| !log.closed) else { continue };
+        let bytes = disk.read(file, 0, length as usize, &mut buffer)?;
+        let mut gaps: Vec<Range<usize>> = Vec::new();
+        let mut end = FILE_HEADER_BYTES;
+        for (place, entry) in scan(bytes, marker) {
+            if entry.kind == Kind::Commit {
+                // Between the previous commit's end and this one there is only padding.
+                gaps.push(end..entry.sequence as usize);
+                for gap in gaps.drain(..).filter(|gap| !gap.is_empty()) {
+                    damage.extend(describe(file, marker, gap.start, &bytes[gap]));
+                }
+            } else {
+                gaps.extend((place.start > end).then_some(end..place.start));
+                visit(entry);
+            }
+            end = place.end;
+        }
+        if let Some(gap) = gaps.first() {
+            tracing::info!(%file, offset = gap.start / BLOCK_BYTES * BLOCK_BYTES, "the log's last write was torn");
+        }
+    }
+    Ok(damage)
+}
+
+fn describe(file: FileName, marker: Marker, offset: usize, bytes: &[u8]) -> Vec<(Damage, Vec<u8>)> {
+    let mut lost: BTreeMap<Option<StoreId>, u64> = BTreeMap::new();
+    guess_queues(bytes, marker).into_iter().for_each(|queue| *lost.entry(Some(queue)).or_default() += 1);
+    if lost.is_empty() {
+        lost.insert(None, 0);
+    }
+    let damage =
+        |(queue, messages)| Damage { queue, file, offset: offset as u64, lost: Tally { messages, body_bytes: 0 } };
+    lost.into_iter().map(|lost| (damage(lost), bytes.to_vec())).collect()
+}
+
+/// What the log says of one queue, on top of its last checkpoint.
+pub(super) struct QueueReplay {
+    state: QueueState,
+    lanes: BTreeMap<usize, LaneReplay>,
+}
+
+#[derive(Default)]
+struct LaneReplay {
+    blocks: BlockBuilder,
+    settled: Vec<Range<u64>>,
+    /// The cursor had passed all that has a mark.
+    marked_end: u64,
+}
+
+impl QueueReplay {
+    pub fn new(state: QueueState) -> Self {
+        Self { state, lanes: BTreeMap::new() }
+    }
+
+    pub fn apply(&mut self, entry: Entry<'_>) {
+        let number = lane_of(entry.sequence);
+        let lane = self.lanes.entry(number).or_default();
+        let state = self.state.lane_mut(number);
+        if entry.kind == Kind::Message && entry.sequence >= state.next {
+            state.next = entry.sequence + 1;
+            self.state.expires |= Record::first(entry.payload).traits().expires;
+            lane.blocks.push(entry.sequence, entry.payload, 0);
+        } else if entry.kind == Kind::Mark
+            && let Some((count, mark)) = decode::<(u64, Mark)>(entry.payload)
+        {
+            let range = entry.sequence..entry.sequence + count;
+            lane.marked_end = lane.marked_end.max(range.end);
+            match mark {
+                Mark::Settled => lane.settled.push(range),
+                _ => self.state.marks.push((range, mark)),
+            }
+        }
+    }
+
+    /// Drops the extents that are dead now. Returns the queue's state at the crash, and the live
+    /// blocks that only the log has.
+    pub fn finish(mut self, extents: &mut Vec<Extent>) -> (QueueState, Vec<Block>) {
+        let mut live_blocks = Vec::new();
+        for (number, mut lane) in self.lanes {
+            let state = &mut self.state.lanes[number];
+            let blocks = lane.blocks.finish();
+            lane.settled.sort_unstable_by_key(|range| range.start); // So that the set shrinks from its front.
+            let passed = state.cursor..lane.marked_end.max(state.cursor);
+            // Only where there are messages: transient ones may have taken any number of numbers.
+            let stored = extents.iter().map(Extent::range).chain(blocks.iter().map(|block| block.range.clone()));
+            for range in stored {
+                state.unsettled.insert(range.start.max(passed.start)..range.end.min(passed.end));
+            }
+            for range in lane.settled {
+                state.unsettled.remove(range);
+            }
+            state.cursor = passed.end;
+            state.next = state.next.max(state.cursor);
+            live_blocks.extend(blocks.into_iter().filter(|block| state.any_live(block.range.clone())));
+        }
+        let lanes = &self.state.lanes;
+        extents.retain(|extent| lanes[lane_of(extent.first)].any_live(extent.range()));
+        self.state.marks.retain(|(range, _)| lanes[lane_of(range.start)].any_live(range.clone()));
+        (self.state, live_blocks)
+    }
+}
+
+impl QueueState {
+    pub(super) fn lane_mut(&mut self, number: usize) -> &mut LaneState {
+        while self.lanes.len() <= number {
+            self.lanes.push(LaneState::empty(self.lanes.len()));
+        }
+        &mut self.lanes[number]
+    }
+}

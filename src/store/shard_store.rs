@@ -1,0 +1,385 @@
+//! One shard's side of the store: it gathers entries into group commits, decides when a checkpoint
+//! is due, and keeps count of its segments.
+//!
+//! At most one commit and one checkpoint are under way. A log file is reused only after a
+//! checkpoint has covered all that it says, and is never written again after a failed commit.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+use std::{io, mem};
+
+use super::checkpoint::{CheckpointFailure, CheckpointJob, SegmentHold};
+use super::entry::ENTRY_HEADER_BYTES;
+use super::index::{Key, LogState};
+use super::job::Load;
+use super::log::{Commit, LogPosition};
+use super::segment::ExtentReader;
+use super::{Checkpoint, Extent, FileId, FileName, IndexChange, Job, LogEntry, Rewritten};
+use crate::limits::{LAZY_COMMIT_MS, LOADS_IN_FLIGHT, LOG_BACKLOG_BYTES, RECLAIM_MS};
+use crate::model::{Millis, NEVER, StoreId};
+
+/// The number of a commit. Whoever must not answer before something is on disk waits for one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Durability(u64);
+
+/// The live bytes in each segment, as the queues see them.
+pub type Usage = HashMap<FileId, u64>;
+
+struct Segment {
+    hold: SegmentHold,
+    /// This shard's share of the file.
+    bytes: u64,
+    in_doubt: bool,
+}
+
+enum Checkpointing {
+    Idle,
+    /// Starts when this commit, the last of the old log, has finished.
+    Planned(Durability, Box<CheckpointJob>),
+    Running(FileId),
+}
+
+pub struct Store {
+    reader: ExtentReader,
+    log_bytes: u64,
+    jobs: Vec<Job>,
+
+    /// The use of a log file that new entries go to, and whether the other file is free.
+    log: FileId,
+    other_log_free: bool,
+    log_failed: bool,
+    positions: [LogPosition; 2],
+    pending: Vec<LogEntry>,
+    pending_bytes: usize,
+    commit_at: Millis,
+    committing: Option<FileId>,
+    /// Whether the commit under way has entries, and so needs another after it: only a later
+    /// commit shows that damage in it is no torn write.
+    needs_seal: bool,
+    started: Durability,
+
+    checkpointing: Checkpointing,
+    checkpoint_failed: bool,
+    reclaim_at: Millis,
+    next_segment: FileId,
+    segments: BTreeMap<FileId, Segment>,
+    removals: Vec<IndexChange>,
+
+    loads: VecDeque<Load>,
+    loading: usize,
+    load_at: Millis,
+
+    definitions: Vec<IndexChange>,
+    defining: bool,
+    define_at: Millis,
+}
+
+impl Store {
+    pub(super) fn new(reader: ExtentReader, log: FileId, log_file_bytes: [u64; 2], log_bytes: usize) -> Self {
+        Self {
+            reader,
+            log_bytes: log_bytes as u64,
+            jobs: Vec::new(),
+            log,
+            other_log_free: true,
+            log_failed: false,
+            positions: log_file_bytes.map(|file_bytes| LogPosition { end: 0, file_bytes }),
+            pending: Vec::new(),
+            pending_bytes: 0,
+            commit_at: NEVER,
+            committing: None,
+            needs_seal: false,
+            started: Durability(0),
+            checkpointing: Checkpointing::Idle,
+            checkpoint_failed: false,
+            reclaim_at: NEVER,
+            // Serial 0 is recovery's.
+            next_segment: FileId { serial: 1, ..log },
+            segments: BTreeMap::new(),
+            removals: Vec::new(),
+            loads: VecDeque::new(),
+            loading: 0,
+            load_at: 0,
+            definitions: Vec::new(),
+            defining: false,
+            define_at: 0,
+        }
+    }
+
+    pub(super) fn hold_segment(&mut self, hold: SegmentHold, bytes: u64) {
+        self.segments.insert(*hold, Segment { hold, bytes, in_doubt: false });
+    }
+
+    /// Adds an entry to the next commit, which starts soon even if nobody waits for it.
+    #[inline]
+    pub fn append(&mut self, entry: LogEntry, now: Millis) {
+        self.commit_at = self.commit_at.min(now + LAZY_COMMIT_MS);
+        if let (Some(LogEntry::Mark { queue, range, mark }), LogEntry::Mark { queue: of, range: more, mark: same }) =
+            (self.pending.last_mut(), &entry)
+            && (*queue, range.end, *mark) == (*of, more.start, *same)
+        {
+            range.end = more.end;
+            return;
+        }
+        self.pending_bytes +=
+            ENTRY_HEADER_BYTES + if let LogEntry::Messages { records, .. } = &entry { records.len() } else { 0 };
+        self.pending.push(entry);
+    }
+
+    /// Asks for all that was appended to be synced at once. `None` if it is already.
+    pub fn sync(&mut self) -> Option<Durability> {
+        if self.pending.is_empty() && !self.log_failed {
+            return self.committing.map(|_| self.started);
+        }
+        self.commit_at = 0;
+        Some(Durability(self.started.0 + 1))
+    }
+
+    /// Whether publishers should be held until the disk has caught up.
+    pub fn is_behind(&self) -> bool {
+        self.pending_bytes > LOG_BACKLOG_BYTES.min(self.log_bytes as usize)
+            || (self.log_is_full() && !self.other_log_free)
+    }
+
+    /// Whether the last attempt to write failed.
+    pub fn is_failing(&self) -> bool {
+        self.log_failed || self.checkpoint_failed || self.define_at > 0
+    }
+
+    /// Starts the next commit if it is due. Returns it if it has failed at once.
+    pub fn poll_commit(&mut self, now: Millis) -> Option<Durability> {
+        if self.committing.is_some() || (now < self.commit_at && self.pending_bytes < LOG_BACKLOG_BYTES / 8) {
+            return None;
+        }
+        self.commit_at = NEVER;
+        self.started.0 += 1;
+        self.pending_bytes = 0;
+        let entries = mem::take(&mut self.pending);
+        if self.log_failed {
+            return Some(self.started);
+        }
+        self.needs_seal = !entries.is_empty();
+        self.committing = Some(self.log);
+        self.jobs.push(Job::Commit(Commit {
+            file: FileName::log(self.log),
+            marker: self.reader.secret.marker(self.log),
+            position: self.positions[turn(self.log)],
+            log_bytes: self.log_bytes,
+            entries,
+        }));
+        None
+    }
+
+    /// Returns which commit has finished, and whether it is on disk.
+    pub fn handle_commit(&mut self, result: io::Result<LogPosition>, now: Millis) -> (Durability, bool) {
+        let log = self.committing.take().expect("a commit was under way");
+        match &result {
+            Ok(position) => self.positions[turn(log)] = *position,
+            Err(error) => {
+                tracing::error!(%error, file = %FileName::log(log), "cannot write the log; its publishes are refused");
+                self.log_failed |= log == self.log;
+                self.reclaim_at = now;
+            }
+        }
+        if self.needs_seal && log == self.log {
+            self.commit_at = self.commit_at.min(now + LAZY_COMMIT_MS);
+        }
+        (self.started, result.is_ok())
+    }
+
+    /// Notes that something on disk may have become garbage.
+    #[inline]
+    pub fn want_reclaim(&mut self, now: Millis) {
+        if !self.segments.is_empty() {
+            self.reclaim_at = self.reclaim_at.min(now + RECLAIM_MS);
+        }
+    }
+
+    pub fn forget_queue(&mut self, queue: StoreId, now: Millis) {
+        self.removals.push(Key::Queue(queue).remove());
+        self.reclaim_at = self.reclaim_at.min(now + RECLAIM_MS);
+    }
+
+    /// Whether to plan a checkpoint now. The `last` one is tried even right after a failure.
+    pub fn checkpoint_is_due(&self, memory_wanted: bool, last: bool, now: Millis) -> bool {
+        let urgent = memory_wanted || self.log_is_full() || self.log_failed;
+        matches!(self.checkpointing, Checkpointing::Idle)
+            && self.committing.is_none()
+            && (last || now >= self.reclaim_at || (urgent && !self.checkpoint_failed))
+    }
+
+    /// After a failure every state has to be written again, and room is too scarce for tidying up.
+    pub fn last_checkpoint_failed(&self) -> bool {
+        self.checkpoint_failed
+    }
+
+    /// The emptiest segments that are mostly dead, with at most `budget_bytes` live between them.
+    pub fn sparse_segments(&self, usage: &Usage, mut budget_bytes: u64) -> HashSet<FileId> {
+        let live = self.segments.iter().filter_map(|(id, segment)| Some((*usage.get(id)?, *id, segment.bytes)));
+        let mut sparse: Vec<_> = live.filter(|(live, _, bytes)| live * 2 < *bytes).collect();
+        sparse.sort_unstable();
+        let fits = |&(live, ..): &(u64, FileId, u64)| {
+            let fits = budget_bytes > 0;
+            budget_bytes = budget_bytes.saturating_sub(live);
+            fits
+        };
+        sparse.into_iter().take_while(fits).map(|(_, id, _)| id).collect()
+    }
+
+    /// Ends the current log with one more commit, and has the checkpoint follow it. `last` says
+    /// that the shard will log nothing more. Returns that commit if it has failed at once.
+    pub fn begin_checkpoint(&mut self, plan: Checkpoint, usage: &Usage, last: bool, now: Millis) -> Option<Durability> {
+        self.commit_at = if self.pending.is_empty() && self.commit_at > 0 { NEVER } else { 0 };
+        let failed = self.poll_commit(now);
+        if mem::take(&mut self.other_log_free) {
+            self.log.serial += 1;
+            self.positions[turn(self.log)].end = 0;
+            self.log_failed = false;
+        }
+        let unused = self.segments.extract_if(.., |id, segment| !usage.contains_key(id) && !segment.in_doubt);
+        let job = CheckpointJob {
+            dead_segments: unused.map(|(_, segment)| segment.hold).collect(),
+            reader: self.reader,
+            segment: self.next_segment,
+            log: LogState { first: self.log, closed: last },
+            removals: mem::take(&mut self.removals),
+            plan,
+        };
+        // Extents that are rewritten now leave garbage for the next round.
+        let leaves_garbage = job.plan.rewrites.iter().any(|rewrite| !rewrite.extents.is_empty());
+        self.reclaim_at = if leaves_garbage { now + RECLAIM_MS } else { NEVER };
+        self.next_segment.serial += 1;
+        self.checkpointing = Checkpointing::Planned(self.started, Box::new(job));
+        failed
+    }
+
+    /// Returns the new extents, unless the checkpoint has failed.
+    pub fn handle_checkpoint(
+        &mut self,
+        result: Result<Vec<Rewritten>, CheckpointFailure>,
+        now: Millis,
+    ) -> Option<Vec<Rewritten>> {
+        let Checkpointing::Running(id) = mem::replace(&mut self.checkpointing, Checkpointing::Idle) else {
+            unreachable!("a checkpoint was under way");
+        };
+        let failed_before = mem::replace(&mut self.checkpoint_failed, result.is_err());
+        match result {
+            Ok(rewritten) => {
+                self.other_log_free = true;
+                if failed_before {
+                    tracing::info!("checkpoints work again");
+                    self.segments.values_mut().for_each(|segment| segment.in_doubt = false);
+                }
+                if !rewritten.is_empty() {
+                    self.hold_segment(Arc::new(id), rewritten.iter().map(|new| u64::from(new.extent.bytes)).sum());
+                }
+                // What was consumed while it was being written is garbage already.
+                if failed_before || !rewritten.is_empty() {
+                    self.want_reclaim(now);
+                }
+                Some(rewritten)
+            }
+            Err(CheckpointFailure { error, in_doubt, removals }) => {
+                if !failed_before {
+                    tracing::error!(%error, "cannot write a checkpoint; publishers are blocked until one succeeds");
+                }
+                if in_doubt {
+                    self.segments.insert(id, Segment { hold: Arc::new(id), bytes: 0, in_doubt });
+                }
+                self.removals.extend(removals);
+                self.reclaim_at = now + RECLAIM_MS;
+                None
+            }
+        }
+    }
+
+    pub fn load(&mut self, queue: StoreId, extent: Extent) {
+        self.loads.push_back(Load { reader: self.reader, queue, extent });
+    }
+
+    /// After a failure, loads pause for a while.
+    pub fn handle_load(&mut self, failed: bool, now: Millis) {
+        self.loading -= 1;
+        if failed {
+            self.load_at = now + RECLAIM_MS;
+        }
+    }
+
+    /// Adds one of the catalog's records to the next commit of the index, or with `None` removes it.
+    pub fn define(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        let key = Key::Definition(key);
+        self.definitions.push(match value {
+            Some(value) => key.put(&value),
+            None => key.remove(),
+        });
+    }
+
+    /// Starts a commit of all definitions so far, and says whether it did.
+    pub fn poll_define(&mut self, now: Millis) -> bool {
+        let starts = !self.defining && !self.definitions.is_empty() && now >= self.define_at;
+        if starts {
+            self.defining = true;
+            self.jobs.push(Job::Define(mem::take(&mut self.definitions)));
+        }
+        starts
+    }
+
+    /// Returns whether the definitions are on disk. If not, they will be written afresh.
+    pub fn handle_define(&mut self, result: Result<(), (io::Error, Vec<IndexChange>)>, now: Millis) -> bool {
+        self.defining = false;
+        let Err((error, changes)) = result else {
+            self.define_at = 0;
+            return true;
+        };
+        if self.define_at == 0 {
+            tracing::error!(%error, "cannot write the index; durable declarations wait until it works");
+        }
+        self.definitions.splice(..0, changes);
+        self.define_at = now + RECLAIM_MS;
+        false
+    }
+
+    pub fn has_unwritten_definitions(&self) -> bool {
+        self.defining || !self.definitions.is_empty()
+    }
+
+    pub fn poll_job(&mut self, now: Millis) -> Option<Job> {
+        if let Some(job) = self.jobs.pop() {
+            return Some(job);
+        }
+        if let Checkpointing::Planned(after, job) = &self.checkpointing
+            && (self.committing.is_none() || self.started > *after)
+        {
+            let running = Checkpointing::Running(job.segment);
+            if let Checkpointing::Planned(_, job) = mem::replace(&mut self.checkpointing, running) {
+                return Some(Job::Checkpoint(job));
+            }
+        }
+        if self.loading < LOADS_IN_FLIGHT && now >= self.load_at {
+            let load = self.loads.pop_front()?;
+            self.loading += 1;
+            return Some(Job::Load(load));
+        }
+        None
+    }
+
+    /// When the store next has something to do that no finishing job will prompt.
+    pub fn deadline(&self) -> Millis {
+        let idle = self.committing.is_none();
+        let due = [
+            (idle, self.commit_at),
+            (idle && matches!(self.checkpointing, Checkpointing::Idle), self.reclaim_at),
+            (!self.loads.is_empty() && self.loading == 0, self.load_at),
+            (!self.definitions.is_empty() && !self.defining, self.define_at),
+        ];
+        due.into_iter().filter(|(applies, _)| *applies).map(|(_, at)| at).min().unwrap_or(NEVER)
+    }
+
+    fn log_is_full(&self) -> bool {
+        self.positions[turn(self.log)].end >= self.log_bytes
+    }
+}
+
+fn turn(log: FileId) -> usize {
+    (log.serial % 2) as usize
+}
