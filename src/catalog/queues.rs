@@ -1,0 +1,146 @@
+//! Declaring and deleting queues.
+
+use std::sync::Arc;
+
+use super::equivalence::check_attribute;
+use super::{Applied, Bindings, Catalog, Definition, Effect, Resource, VhostId, arguments};
+use crate::amqp::{Exception, ReplyCode, TableBuf};
+use crate::model::{ConnectionId, QueueId, QueueSettings, ShardId, StoreId};
+
+/// The name that clients consume for direct reply-to. Replies go to a queue named after it.
+pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+#[derive(Debug)]
+pub struct QueueSpec {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    /// The broker chose the name, so it may start with `amq.`.
+    pub server_named: bool,
+    /// Never set together with `owner`.
+    pub durable: bool,
+    pub auto_delete: bool,
+    /// The connection that an exclusive queue belongs to.
+    pub owner: Option<ConnectionId>,
+    pub arguments: TableBuf,
+    /// Set when the queue is restored from disk.
+    pub store_id: Option<StoreId>,
+}
+
+impl QueueSpec {
+    pub fn resource(&self) -> Resource<'_> {
+        Resource::queue(&self.vhost, &self.name)
+    }
+
+    pub fn settings(&self) -> QueueSettings {
+        arguments::settings(self)
+    }
+
+    pub fn check_access(&self, connection: ConnectionId) -> Result<(), Exception> {
+        if self.owner.is_none_or(|owner| owner == connection) { Ok(()) } else { Err(self.locked()) }
+    }
+
+    fn locked(&self) -> Exception {
+        ReplyCode::ResourceLocked.because(format!(
+            "cannot obtain exclusive access to locked {}. It could be originally declared on another connection \
+             or the exclusive property value does not match that of the original declaration.",
+            self.resource()
+        ))
+    }
+}
+
+pub struct QueueEntry {
+    pub id: QueueId,
+    pub store_id: StoreId,
+    pub vhost: VhostId,
+    pub spec: Arc<QueueSpec>,
+    pub(super) incoming: Bindings,
+}
+
+impl Catalog {
+    #[inline]
+    pub fn find_queue(&self, vhost: VhostId, name: &[u8]) -> Option<QueueId> {
+        self.vhosts[vhost.0].queues.get(name).copied()
+    }
+
+    pub fn queue_named(&self, vhost: VhostId, name: &str) -> Option<&QueueEntry> {
+        self.queue(self.find_queue(vhost, name.as_bytes())?)
+    }
+
+    pub fn require_queue(&self, vhost: VhostId, name: &str) -> Result<&QueueEntry, Exception> {
+        self.queue_named(vhost, name).ok_or_else(|| Resource::queue(self.vhost_name(vhost), name).not_found())
+    }
+
+    pub fn queue(&self, id: QueueId) -> Option<&QueueEntry> {
+        self.queues.get(id.slot as usize).filter(|entry| entry.id == id)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = &QueueEntry> {
+        self.queues.iter().map(|(_, entry)| entry)
+    }
+
+    pub fn has_exclusive_queues(&self, connection: ConnectionId) -> bool {
+        self.exclusive_queues.contains_key(&connection)
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        spec: &Arc<QueueSpec>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Applied, Exception> {
+        let (vhost, resource) = (self.vhost(&spec.vhost)?, spec.resource());
+        if spec.server_named {
+            arguments::check_server_named(spec)?;
+        } else {
+            resource.check_prefix()?;
+        }
+        if let Some(QueueEntry { spec: current, .. }) = self.queue_named(vhost, &spec.name) {
+            if spec.owner != current.owner {
+                return Err(current.locked());
+            }
+            check_attribute(resource, "durable", spec.durable, current.durable)?;
+            check_attribute(resource, "auto_delete", spec.auto_delete, current.auto_delete)?;
+            arguments::check_equivalent(spec, current)?;
+            return Ok(Applied { changed: false, durable: spec.durable });
+        }
+        arguments::check(spec)?;
+
+        let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
+        let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.version as u32 };
+        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.version));
+        self.queues.insert(QueueEntry { id, store_id, vhost, spec: spec.clone(), incoming: Bindings::new() });
+        self.vhosts[vhost.0].queues.insert(spec.name.clone().into(), id);
+        if let Some(owner) = spec.owner {
+            self.exclusive_queues.entry(owner).or_default().insert(id);
+        }
+        effects.push(Effect::QueueCreated(id));
+        effects.extend(spec.durable.then(|| Effect::Store(Definition::of_queue(spec, store_id))));
+        Ok(Applied { changed: true, durable: spec.durable })
+    }
+
+    pub(super) fn delete_queue(&mut self, id: QueueId, effects: &mut Vec<Effect>) -> Applied {
+        let Some(bindings) = self.queue(id).map(|entry| entry.incoming.clone()) else { return Applied::ALREADY_GONE };
+        let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
+        self.remove_exchanges(unused, effects);
+
+        let QueueEntry { spec, vhost, store_id, .. } = self.queues.remove(id.slot as usize);
+        self.vhosts[vhost.0].queues.remove(spec.name.as_bytes());
+        if let Some(owner) = spec.owner
+            && let Some(owned) = self.exclusive_queues.get_mut(&owner)
+            && owned.remove(&id)
+            && owned.is_empty()
+        {
+            self.exclusive_queues.remove(&owner);
+        }
+        effects.push(Effect::QueueDeleted(id));
+        effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_queue(&spec, store_id))));
+        Applied { changed: true, durable: false }
+    }
+
+    pub(super) fn delete_exclusive_queues(&mut self, owner: ConnectionId, effects: &mut Vec<Effect>) -> Applied {
+        let owned = self.exclusive_queues.remove(&owner).unwrap_or_default();
+        for &id in &owned {
+            self.delete_queue(id, effects);
+        }
+        Applied { changed: !owned.is_empty(), durable: false }
+    }
+}

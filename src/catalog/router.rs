@@ -1,0 +1,73 @@
+//! From an exchange to the queues that a message reaches, through other exchanges and alternates.
+
+use hashbrown::HashSet;
+
+use super::bindings::Destination;
+use super::{Catalog, ExchangeId};
+use crate::amqp::{Properties, Value};
+use crate::model::QueueId;
+use crate::routing::Scratch;
+
+/// Buffers for routing, reused from message to message.
+#[derive(Default)]
+pub struct Router {
+    scratch: Scratch,
+    found: Vec<Destination>,
+    pending: Vec<ExchangeId>,
+    visited: HashSet<ExchangeId, ahash::RandomState>,
+}
+
+impl Router {
+    /// Sets `queues` to where a message with these keys goes: sorted, so grouped by shard, and each
+    /// once. Returns whether any other message with the same keys would go there too.
+    #[inline]
+    pub fn route(
+        &mut self,
+        catalog: &Catalog,
+        start: ExchangeId,
+        keys: &[&[u8]],
+        properties: &Properties<'_>,
+        queues: &mut Vec<QueueId>,
+    ) -> bool {
+        queues.clear();
+        let mut by_keys_alone = true;
+        let mut next = Some(start);
+        while let Some(id) = next {
+            let exchange = catalog.exchange(id);
+            if exchange.spec.name.is_empty() {
+                queues.extend(keys.iter().filter_map(|key| catalog.find_queue(exchange.vhost, key)));
+            } else {
+                by_keys_alone &= !exchange.matcher.reads_properties();
+                keys.iter()
+                    .for_each(|key| exchange.matcher.matches(key, properties, &mut self.scratch, &mut self.found));
+                if let Some(alternate) = exchange.alternate.as_ref().filter(|_| self.found.is_empty()) {
+                    self.found.extend(catalog.find_exchange(exchange.vhost, alternate).map(Destination::Exchange));
+                }
+                for destination in self.found.drain(..) {
+                    match destination {
+                        Destination::Queue(queue) => queues.push(queue),
+                        Destination::Exchange(other) if other != start && self.visited.insert(other) => {
+                            self.pending.push(other)
+                        }
+                        Destination::Exchange(_) => {}
+                    }
+                }
+            }
+            next = self.pending.pop();
+        }
+        if !self.visited.is_empty() {
+            self.visited.clear();
+        }
+        if queues.len() > 1 {
+            queues.sort_unstable();
+            queues.dedup();
+        }
+        by_keys_alone
+    }
+}
+
+/// The routing keys in the value of a `CC` or `BCC` header.
+pub fn carbon_copies(header: Option<Value<'_>>) -> impl Iterator<Item = &[u8]> {
+    let array = if let Some(Value::Array(array)) = header { array } else { Default::default() };
+    array.iter().filter_map(|item| if let Value::String(key) = item { Some(key) } else { None })
+}

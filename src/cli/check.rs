@@ -1,0 +1,54 @@
+//! `shardmq check`.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::catalog::Change;
+use crate::runtime::{Folder, StartError};
+use crate::shard::restore_definitions;
+use crate::store::{self, Index};
+
+/// Returns whether all is intact.
+pub(super) fn run(path: &Path) -> Result<bool, StartError> {
+    let folder = Folder::open(path, false)?;
+    verify(&folder)
+        .map_err(|error| StartError::new(format!("cannot check {}: {error}", path.display()), "Check the disk"))
+}
+
+fn verify(folder: &Folder) -> io::Result<bool> {
+    let index = Index::read(folder)?;
+    let definitions = restore_definitions(&index)?;
+    let queues: HashMap<_, _> = definitions.iter().filter_map(Change::stored_queue).collect();
+
+    let style =
+        ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left").expect("the template is valid");
+    let bar = ProgressBar::no_length().with_style(style);
+    let report = store::check(
+        folder,
+        index,
+        |queue| queues.contains_key(&queue),
+        |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        },
+    )?;
+    bar.finish_and_clear();
+
+    for damage in &report.damage {
+        let queue = damage.queue.and_then(|queue| queues.get(&queue));
+        let whose = queue.map_or_else(
+            || "no known queue".to_owned(),
+            |spec| format!("queue {:?} in vhost {:?}", spec.name, spec.vhost),
+        );
+        println!(
+            "damaged: {} messages of {whose}, in {} from offset {}",
+            damage.lost.messages, damage.file, damage.offset
+        );
+    }
+    let verdict = if report.damage.is_empty() { "no damage" } else { "the broker will set the damaged records aside" };
+    println!("{} definitions and {} messages are intact; {verdict}", definitions.len(), report.records);
+    Ok(report.damage.is_empty())
+}

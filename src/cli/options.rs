@@ -1,0 +1,133 @@
+//! The broker's options. Each is declared once, for its flag and its environment variable.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use clap::{Args, ValueEnum, value_parser};
+use tracing::level_filters::LevelFilter;
+
+use crate::limits::{MESSAGE_BYTES_MAX, SHARDS_MAX};
+use crate::runtime::{self, Config, StartError};
+
+/// Above any CPU number that Linux's affinity mask holds.
+const CPUS_MAX: usize = 1024;
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// Where to accept AMQP connections; may be repeated [default: 127.0.0.1:5672 and [::1]:5672]
+    #[arg(long, env = "SHARDMQ_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
+    listen: Vec<SocketAddr>,
+
+    /// How many shards to run [default: one for each CPU that the affinity mask and the cgroup allow]
+    #[arg(long, env = "SHARDMQ_SHARDS", value_name = "N", value_parser = value_parser!(u16).range(1..=SHARDS_MAX as i64))]
+    shards: Option<u16>,
+
+    /// The CPUs to pin shards to, such as 0-3,8 [default: those in the affinity mask]
+    #[arg(long, env = "SHARDMQ_CPUS", value_name = "LIST", value_parser = parse_cpus)]
+    cpus: Option<Cpus>,
+
+    /// For how many microseconds an idle shard polls before it sleeps
+    #[arg(long, env = "SHARDMQ_SPIN_US", value_name = "N", default_value_t = 0)]
+    spin_us: u16,
+
+    /// Where messages and definitions are kept [default: $XDG_DATA_HOME/shardmq, or ~/.local/share/shardmq]
+    #[arg(long, env = "SHARDMQ_DATA_DIR", value_name = "DIR", global = true)]
+    data_dir: Option<PathBuf>,
+
+    /// The memory that messages may take, such as 512MiB [default: 40% of the cgroup's or the machine's]
+    #[arg(long, env = "SHARDMQ_MEMORY_LIMIT", value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+
+    /// Publishers are blocked while less than this is free on the disk [default: 128MiB a shard, at most a quarter of the disk]
+    #[arg(long, env = "SHARDMQ_DISK_FREE_LIMIT", value_name = "SIZE")]
+    disk_free_limit: Option<ByteSize>,
+
+    /// The largest message body, up to 1GiB
+    #[arg(long, env = "SHARDMQ_MAX_MESSAGE_SIZE", value_name = "SIZE", default_value = "128MiB", value_parser = parse_message_size)]
+    max_message_size: usize,
+
+    /// off, error, warn, info, debug or trace
+    #[arg(long, env = "SHARDMQ_LOG_LEVEL", value_name = "LEVEL", default_value = "info")]
+    pub log_level: LevelFilter,
+
+    /// Logs go to standard error, in this form
+    #[arg(long, env = "SHARDMQ_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+struct Cpus(Vec<usize>);
+
+impl Options {
+    pub fn data_dir(&self) -> Result<PathBuf, StartError> {
+        let default = || dirs::data_dir().map(|folder| folder.join("shardmq"));
+        self.data_dir.clone().or_else(default).ok_or_else(|| {
+            StartError::new("this user has no home folder to keep data in", "Name a folder with --data-dir")
+        })
+    }
+
+    pub fn config(&self) -> Result<Config, StartError> {
+        let allowed = runtime::allowed_cpus();
+        let cpus = self.cpus.as_ref().map_or(&allowed, |cpus| &cpus.0).clone();
+        if let Some(cpu) = cpus.iter().find(|cpu| !allowed.contains(cpu)) {
+            return Err(StartError::new(
+                format!("CPU {cpu} is not one that this process may use"),
+                format!("Give --cpus some of {allowed:?}"),
+            ));
+        }
+        // This also takes the cgroup's quota into account.
+        let usable = std::thread::available_parallelism().map_or(1, usize::from).min(cpus.len());
+        let default_shards = if self.cpus.is_some() { cpus.len() } else { usable };
+        let shards = self.shards.map_or(default_shards.min(SHARDS_MAX), usize::from);
+        if shards > usable {
+            tracing::warn!(shards, cpus = usable, "more shards than CPUs: that works, but is slower than one for each");
+        }
+        Ok(Config {
+            listen: self.listen.clone(),
+            shards,
+            cpus,
+            spin: Duration::from_micros(self.spin_us.into()),
+            data_dir: self.data_dir()?,
+            memory_limit_bytes: self.memory_limit.map_or_else(|| runtime::memory_bytes() / 5 * 2, |size| size.as_u64())
+                as usize,
+            disk_free_limit_bytes: self.disk_free_limit.map(|size| size.as_u64()),
+            max_message_bytes: self.max_message_size,
+        })
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let found = text
+        .trim()
+        .to_socket_addrs()
+        .map_err(|error| format!("{error}; expected HOST:PORT, such as 0.0.0.0:5672"))?
+        .next();
+    found.ok_or_else(|| "the name has no address".to_owned())
+}
+
+fn parse_cpus(text: &str) -> Result<Cpus, String> {
+    let mut cpus = Vec::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        match (first.trim().parse::<usize>(), last.trim().parse::<usize>()) {
+            (Ok(first), Ok(last)) if first <= last && last < CPUS_MAX => cpus.extend(first..=last),
+            _ => return Err(format!("'{part}' is neither a CPU's number nor a range such as 0-3")),
+        }
+    }
+    cpus.sort_unstable();
+    cpus.dedup();
+    Ok(Cpus(cpus))
+}
+
+fn parse_message_size(text: &str) -> Result<usize, String> {
+    let bytes = text.parse::<ByteSize>()?.as_u64() as usize;
+    if bytes <= MESSAGE_BYTES_MAX { Ok(bytes) } else { Err("it may be 1GiB at most".to_owned()) }
+}

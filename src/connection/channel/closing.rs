@@ -1,0 +1,126 @@
+//! How a channel opens and closes.
+//!
+//! Closing takes two rounds. First the channel's queues stop, and what was on its way here turns
+//! back. Then the unacknowledged messages follow, and the queues go on. So all return in order.
+
+use super::waiting::Then;
+use super::{Channel, Context, Fault, Session};
+use crate::amqp::method::{ChannelClose, ChannelCloseOk, ChannelOpen, ChannelOpenOk};
+use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
+use crate::mail::{Outcome, QueueRequest};
+
+pub(super) enum Phase {
+    Open,
+    /// Closes when the method that is under way has finished.
+    Due(Closer),
+    Closing(Closer),
+    AwaitingCloseOk,
+    Closed,
+}
+
+pub(super) enum Closer {
+    Client,
+    Broker(Fault),
+    Connection,
+}
+
+impl Channel {
+    pub fn is_closed(&self) -> bool {
+        matches!(self.phase, Phase::Closed)
+    }
+
+    pub fn fail(&mut self, fault: Fault, session: &mut Session, context: &mut Context<'_>) {
+        if matches!(self.phase, Phase::Open) {
+            self.phase = Phase::Due(Closer::Broker(fault));
+            self.close_if_due(session, context);
+        }
+    }
+
+    pub fn close_silently(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        match self.phase {
+            Phase::Open => self.phase = Phase::Due(Closer::Connection),
+            Phase::AwaitingCloseOk => self.phase = Phase::Closed,
+            Phase::Due(_) | Phase::Closing(_) | Phase::Closed => {}
+        }
+        self.is_orphan = true;
+        self.close_if_due(session, context);
+    }
+
+    pub(super) fn close_for_client(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.phase = Phase::Due(Closer::Client);
+        self.close_if_due(session, context);
+    }
+
+    pub(super) fn handle_frame_unless_open(&mut self, frame: Frame<'_>, session: &mut Session) -> Result<(), Fault> {
+        let method = MethodId::of(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method);
+        match (&self.phase, method) {
+            (Phase::AwaitingCloseOk, Some(ChannelCloseOk::ID)) => self.phase = Phase::Closed,
+            (Phase::AwaitingCloseOk, Some(ChannelClose::ID)) => session.output.send(self.id.number, ChannelCloseOk {}),
+            (Phase::AwaitingCloseOk, Some(ChannelOpen::ID)) => {
+                return Err(Fault::of(ChannelOpen::ID)(ReplyCode::ChannelError.because("second 'channel.open' seen")));
+            }
+            (Phase::Closed, Some(ChannelOpen::ID)) => {
+                ChannelOpen::decode(frame.payload).map_err(|error| Fault::undecodable(frame, error))?;
+                self.phase = Phase::Open;
+                session.output.send(self.id.number, ChannelOpenOk::default());
+            }
+            (Phase::Closed, Some(method)) => {
+                return Err(Fault::of(method)(ReplyCode::ChannelError.because("expected 'channel.open'")));
+            }
+            (Phase::Closed, None) => return Err(self.publisher.out_of_order(frame)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn close_if_due(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        if self.is_waiting() || !matches!(self.phase, Phase::Due(_)) {
+            return;
+        }
+        if let Phase::Due(closer) = std::mem::replace(&mut self.phase, Phase::Closed) {
+            self.phase = Phase::Closing(closer);
+        }
+        self.abandon_content(session, context);
+        self.undo_transaction(session, context);
+        self.wait(Then::Release, false);
+        for (queue, seat) in self.consumers.seats() {
+            self.ask(queue, QueueRequest::Detach(seat), context);
+        }
+        self.keep_closing(session, context);
+    }
+
+    pub(super) fn release(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.settle_all(Outcome::Requeue, context);
+        self.wait(Then::FinishClosing, false);
+        for (queue, seat) in self.consumers.seats() {
+            self.ask(queue, QueueRequest::Cancel(seat), context);
+        }
+        self.mark(false, context);
+        self.wait_for_confirms();
+        self.keep_closing(session, context);
+    }
+
+    pub(super) fn finish_closing(&mut self, session: &mut Session) {
+        let fresh = Self { stash: std::mem::take(&mut self.stash), ..Self::new(self.id) };
+        let Self { phase, is_orphan, .. } = std::mem::replace(self, fresh);
+        match phase {
+            Phase::Closing(Closer::Client) => session.output.send(self.id.number, ChannelCloseOk {}),
+            Phase::Closing(Closer::Broker(Fault { exception, method })) => {
+                let text = exception.reply_text();
+                let (reply_code, reply_text) = (exception.code() as u16, text.as_bytes());
+                session.output.send(
+                    self.id.number,
+                    ChannelClose { reply_code, reply_text, class_id: method.class, method_id: method.method },
+                );
+                if !is_orphan {
+                    self.phase = Phase::AwaitingCloseOk;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn keep_closing(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.proceed_if_answered(&[], session, context).expect("the steps of closing refuse nothing");
+    }
+}

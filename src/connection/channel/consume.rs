@@ -1,0 +1,334 @@
+//! Consumers and `basic.get`: asking queues for messages, and passing them on under delivery tags.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hashbrown::HashMap;
+use slab::Slab;
+
+use super::ledger::Source;
+use super::waiting::{Then, clamp};
+use super::{Channel, Context, Phase, Session};
+use crate::amqp::method::{
+    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicGet, BasicGetEmpty, BasicGetOk,
+};
+use crate::amqp::{Exception, ReplyCode, TableBuf};
+use crate::catalog::{Change, QueueEntry, QueueSpec, REPLY_TO, check_consumer_arguments};
+use crate::mail::{Answer, Consume, Delivery, Outcome, Prefetch, QueueRequest, Run};
+use crate::model::{ConsumerId, QueueId, Record, Records, Seat};
+
+pub(super) struct Consumer {
+    tag: Arc<str>,
+    /// The seat is known once the queue has answered.
+    pub source: Source,
+    pub no_ack: bool,
+    /// The limit that the consumer began with, and what its queue was last told.
+    pub prefetch: u16,
+    pub told: Prefetch,
+    pub granted: u32,
+    timeout_ms: Option<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Consumers {
+    slots: Slab<Consumer>,
+    by_tag: HashMap<Arc<str>, ConsumerId, ahash::RandomState>,
+    /// The consumer of direct replies, and the name of the queue behind it.
+    replies: Option<(ConsumerId, Arc<str>)>,
+}
+
+impl Consumers {
+    pub fn is_empty(&self) -> bool {
+        self.slots.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&mut self, id: ConsumerId) -> &mut Consumer {
+        &mut self.slots[id.0 as usize]
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Consumer> {
+        self.slots.iter_mut().map(|(_, consumer)| consumer)
+    }
+
+    pub fn seats(&self) -> Vec<(QueueId, Seat)> {
+        self.slots.iter().map(|(_, consumer)| (consumer.source.queue, consumer.source.seat)).collect()
+    }
+
+    #[inline]
+    pub fn reply_queue(&self) -> Option<&str> {
+        self.replies.as_ref().map(|(_, name)| &**name)
+    }
+}
+
+pub(super) struct Getting {
+    queue: QueueId,
+    spec: Arc<QueueSpec>,
+    no_ack: bool,
+}
+
+impl Channel {
+    pub(super) fn consume(
+        &mut self,
+        consume: BasicConsume<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let name = self.queue_name(consume.queue)?;
+        if self.consumers.by_tag.contains_key(consume.consumer_tag) {
+            return Err(
+                ReplyCode::NotAllowed.because(format!("attempt to reuse consumer tag '{}'", consume.consumer_tag))
+            );
+        }
+        let tag = if consume.consumer_tag.is_empty() {
+            context.commons.fresh_name("amq.ctag-").into()
+        } else {
+            consume.consumer_tag.into()
+        };
+        if &*name == REPLY_TO {
+            return self.declare_reply_queue(tag, consume, session, context);
+        }
+        self.subscribe(Self::accessible_queue(&name, session, context)?, tag, consume, context).map(drop)
+    }
+
+    fn subscribe(
+        &mut self,
+        queue: &QueueEntry,
+        tag: Arc<str>,
+        consume: BasicConsume<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<ConsumerId, Exception> {
+        let (priority, timeout_ms) = check_consumer_arguments(&queue.spec, consume.arguments)?;
+        self.restore_prefetch(context);
+        let mut consumer = Consumer {
+            tag: tag.clone(),
+            source: Source { queue: queue.id, seat: Seat::NONE },
+            no_ack: consume.no_ack,
+            prefetch: self.quota.per_consumer(),
+            told: Prefetch::default(),
+            granted: 0,
+            timeout_ms,
+        };
+        let prefetch = self.quota.prefetch_of(&consumer);
+        consumer.told = prefetch;
+        let id = ConsumerId(self.consumers.slots.insert(consumer) as u32);
+        self.consumers.by_tag.insert(tag, id);
+        self.wait(Then::ConsumeOk(id, queue.spec.clone()), consume.no_wait);
+        self.ask_to_consume(
+            queue.id,
+            Consume { consumer: id, prefetch, priority, exclusive: consume.exclusive },
+            context,
+        );
+        Ok(id)
+    }
+
+    pub(super) fn finish_consume(
+        &mut self,
+        id: ConsumerId,
+        queue: &QueueSpec,
+        answer: Answer,
+        no_wait: bool,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let Answer::Consuming { seat, timeout_ms } = answer else {
+            self.remove_consumer(id, context);
+            return Err(if let Answer::Refused(exception) = answer { exception } else { queue.resource().not_found() });
+        };
+        let consumer = self.consumers.get(id);
+        (consumer.source.seat, consumer.timeout_ms) = (seat, consumer.timeout_ms.or(timeout_ms));
+        if !no_wait {
+            session.output.send(self.id.number, BasicConsumeOk { consumer_tag: &consumer.tag });
+        }
+        Ok(())
+    }
+
+    /// Direct replies pass through a queue of their own, which lives as long as its consumer.
+    fn declare_reply_queue(
+        &mut self,
+        tag: Arc<str>,
+        consume: BasicConsume<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if !consume.no_ack {
+            return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
+        }
+        if self.consumers.replies.is_some() {
+            return Err(ReplyCode::PreconditionFailed.because("reply consumer already set"));
+        }
+        let vhost = context.catalog.vhost_name(session.vhost).clone();
+        let name: Arc<str> = context
+            .commons
+            .fresh_queue_name(&format!("{REPLY_TO}."), &vhost, self.id.shard, context.catalog.shards())
+            .into();
+        self.wait(Then::ConsumeReplies { tag, name: name.clone() }, consume.no_wait);
+        let (owner, arguments) = (Some(session.id), TableBuf::default());
+        let spec = QueueSpec {
+            vhost,
+            name,
+            server_named: true,
+            durable: false,
+            auto_delete: true,
+            owner,
+            arguments,
+            store_id: None,
+        };
+        self.propose(Change::DeclareQueue(Arc::new(spec)), context);
+        Ok(())
+    }
+
+    pub(super) fn consume_replies(
+        &mut self,
+        tag: Arc<str>,
+        name: &Arc<str>,
+        no_wait: bool,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let consume = BasicConsume { no_ack: true, no_wait, ..BasicConsume::default() };
+        let id = self.subscribe(context.catalog.require_queue(session.vhost, name)?, tag, consume, context)?;
+        self.consumers.replies = Some((id, name.clone()));
+        Ok(())
+    }
+
+    pub(super) fn cancel(&mut self, cancel: BasicCancel<'_>, session: &mut Session, context: &mut Context<'_>) {
+        match self.consumers.by_tag.remove_entry(cancel.consumer_tag) {
+            Some((tag, id)) => {
+                let Source { queue, seat } = self.consumers.get(id).source;
+                self.wait(Then::CancelOk(id, tag), cancel.no_wait);
+                self.ask(queue, QueueRequest::Cancel(seat), context);
+            }
+            None if cancel.no_wait => {}
+            None => session.output.send(self.id.number, BasicCancelOk { consumer_tag: cancel.consumer_tag }),
+        }
+    }
+
+    pub(super) fn finish_cancel(
+        &mut self,
+        id: ConsumerId,
+        tag: &str,
+        no_wait: bool,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) {
+        self.remove_consumer(id, context);
+        if !no_wait {
+            session.output.send(self.id.number, BasicCancelOk { consumer_tag: tag });
+        }
+    }
+
+    pub(super) fn handle_ended(&mut self, id: ConsumerId, session: &mut Session, context: &mut Context<'_>) {
+        let tag = self.consumers.get(id).tag.clone();
+        if self.consumers.by_tag.contains_key(&tag) && session.wants_cancel_notice && matches!(self.phase, Phase::Open)
+        {
+            session.output.send(self.id.number, BasicCancel { consumer_tag: &tag, no_wait: true });
+        }
+        self.remove_consumer(id, context);
+    }
+
+    /// The consumer may be gone already, if its queue was deleted while it was being cancelled.
+    fn remove_consumer(&mut self, id: ConsumerId, context: &mut Context<'_>) {
+        if let Some(mut consumer) = self.consumers.slots.try_remove(id.0 as usize) {
+            self.consumers.by_tag.remove(&consumer.tag);
+            self.consumers.replies.take_if(|(replies, _)| *replies == id);
+            self.quota.forget(id, &mut consumer);
+            self.grant_freed_room(context);
+        }
+    }
+
+    #[inline]
+    pub(super) fn deliver(
+        &mut self,
+        Delivery { consumer: id, run }: Delivery,
+        buffers: &[Bytes],
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) {
+        let consumer = self.consumers.get(id);
+        let Consumer { source, no_ack, timeout_ms, .. } = *consumer;
+        self.quota.reclaim(consumer, run.count);
+        session.credit.charge_delivery(source.queue.shard, run.cost());
+        let Some(first_tag) = self.accept(run, source, no_ack, timeout_ms, session, context) else { return };
+
+        let (consumer_tag, parcel) = (self.consumers.get(id).tag.as_bytes(), run.payload.open(buffers));
+        for (delivery_tag, record) in (first_tag..).zip(Records(parcel.bytes)) {
+            let (exchange, routing_key) = (record.exchange(), record.routing_key());
+            let method =
+                BasicDeliver { consumer_tag, delivery_tag, redelivered: run.redelivered, exchange, routing_key };
+            session.output.deliver(self.id.number, method, record, parcel, session.frame_max);
+        }
+    }
+
+    pub(super) fn get(
+        &mut self,
+        get: BasicGet<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let queue = Self::accessible_queue(&self.queue_name(get.queue)?, session, context)?;
+        self.wait(Then::GetOk(Getting { queue: queue.id, spec: queue.spec.clone(), no_ack: get.no_ack }), false);
+        self.ask(queue.id, QueueRequest::Get, context);
+        Ok(())
+    }
+
+    pub(super) fn finish_get(
+        &mut self,
+        getting: &Getting,
+        answer: &Answer,
+        buffers: &[Bytes],
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        match *answer {
+            Answer::Got { run, remaining, timeout_ms } => {
+                let source = Source { queue: getting.queue, seat: Seat::NONE };
+                let Some(delivery_tag) = self.accept(run, source, getting.no_ack, timeout_ms, session, context) else {
+                    return Ok(());
+                };
+                let parcel = run.payload.open(buffers);
+                let record = Record::first(parcel.bytes);
+                let (exchange, routing_key) = (record.exchange(), record.routing_key());
+                let method = BasicGetOk {
+                    delivery_tag,
+                    redelivered: run.redelivered,
+                    exchange,
+                    routing_key,
+                    message_count: clamp(remaining),
+                };
+                session.output.send_message(self.id.number, method, parcel, session.frame_max);
+            }
+            Answer::Empty => session.output.send(self.id.number, BasicGetEmpty::default()),
+            _ => return Err(getting.spec.resource().not_found()),
+        }
+        Ok(())
+    }
+
+    /// Gives a run its delivery tags and returns the first. If the client can't have it, it goes back.
+    #[inline(always)]
+    fn accept(
+        &mut self,
+        run: Run,
+        source: Source,
+        no_ack: bool,
+        timeout_ms: Option<u64>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Option<u64> {
+        let deliverable = matches!(self.phase, Phase::Open) && !session.output.is_muted();
+        if no_ack || !deliverable {
+            let outcome = if deliverable { Outcome::Ack } else { Outcome::Unseen { redelivered: run.redelivered } };
+            context.outbox.settle(source.queue, source.seat, run.range(), outcome);
+            Self::note_sent(&mut self.unmarked, source.queue.shard);
+            return deliverable.then(|| self.ledger.issue(run.count));
+        }
+        let first_tag = self.ledger.issue(run.count);
+        self.ledger.record(first_tag, source, run.range());
+        if let Some(timeout_ms) = timeout_ms {
+            let deadline =
+                self.ledger.set_timeout(first_tag..first_tag + u64::from(run.count), timeout_ms, context.now);
+            session.channels_deadline = session.channels_deadline.min(deadline);
+        }
+        Some(first_tag)
+    }
+}

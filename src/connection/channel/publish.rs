@@ -1,0 +1,299 @@
+//! Publishing: three or more frames become one record, which goes to each shard that has a queue for it.
+
+use bytes::Bytes;
+
+use super::route::Route;
+use super::{Channel, Confirms, Context, Fault, Session};
+use crate::amqp::method::{BasicPublish, BasicReturn};
+use crate::amqp::{ContentHeader, Exception, Frame, FrameKind, Properties, ReplyCode};
+use crate::catalog::REPLY_TO;
+use crate::limits::{KIB, MESSAGE_OVERHEAD_BYTES, QUEUES_PER_CHARGE};
+use crate::mail::{Origin, Parcel, Receipt};
+use crate::model::{ChannelId, Content, QueueId, Record, RecordHead, Traits};
+
+/// A head up to this size is small enough to keep on every channel, unaccounted.
+const SMALL_HEAD_BYTES: usize = 2 * KIB;
+/// An announced size reserves nothing: a buffer is at most this many times what has arrived.
+const GROWTH: usize = 4;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Expecting {
+    #[default]
+    Method,
+    Header,
+    Body {
+        missing_bytes: usize,
+    },
+}
+
+/// The message that is being received.
+#[derive(Default)]
+pub(super) struct Publisher {
+    expecting: Expecting,
+    head: RecordHead,
+    route: Route,
+    mandatory: bool,
+    traits: Traits,
+    body_bytes: usize,
+    /// The record so far, if it is large or comes in several body frames.
+    assembly: Vec<u8>,
+}
+
+impl Publisher {
+    #[inline]
+    pub fn expects_content(&self) -> bool {
+        self.expecting != Expecting::Method
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, publish: BasicPublish<'_>) -> Result<(), Exception> {
+        if publish.immediate {
+            return Err(ReplyCode::NotImplemented.because("immediate=true"));
+        }
+        let same_exchange = same(self.head.exchange(), publish.exchange);
+        if !same_exchange || !same(self.head.routing_key(), publish.routing_key) {
+            self.head.set_route(publish.exchange, publish.routing_key);
+            self.route.forget(same_exchange);
+        }
+        (self.mandatory, self.expecting) = (publish.mandatory, Expecting::Header);
+        Ok(())
+    }
+
+    #[cold]
+    pub fn out_of_order(&self, frame: Frame<'_>) -> Fault {
+        let blame = |detail| Fault::of(BasicPublish::ID)(ReplyCode::UnexpectedFrame.because(detail));
+        match self.expecting {
+            _ if frame.kind == FrameKind::Heartbeat => Fault::unexpected(frame),
+            Expecting::Method if frame.kind == FrameKind::Method => Fault::malformed(frame),
+            Expecting::Method => {
+                ReplyCode::UnexpectedFrame.because("expected method frame, got non method frame instead").into()
+            }
+            Expecting::Header => blame("expected content header for class 60, got non content header frame instead"),
+            Expecting::Body { .. } => blame("expected content body, got non content body frame instead"),
+        }
+    }
+
+    fn assemble(
+        &mut self,
+        part: &[u8],
+        missing_bytes: usize,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let head = if self.assembly.is_empty() { self.head.as_bytes() } else { &[] };
+        let added = head.len() + part.len();
+        session.hoard(added, context.commons)?;
+        if self.assembly.capacity() - self.assembly.len() < added {
+            self.assembly.reserve_exact(added + missing_bytes.min((GROWTH - 1) * (self.assembly.len() + added)));
+        }
+        self.assembly.extend_from_slice(head);
+        self.assembly.extend_from_slice(part);
+        if head.len() > SMALL_HEAD_BYTES {
+            self.head.forget_content();
+        }
+        Ok(())
+    }
+}
+
+/// An empty slice is common here, and not worth a call.
+#[inline(always)]
+fn same(left: &[u8], right: &[u8]) -> bool {
+    left.len() == right.len() && (left.is_empty() || left == right)
+}
+
+/// A whole record.
+#[derive(Clone, Copy)]
+pub(super) enum Message<'a> {
+    /// Its head and its body.
+    Parts([&'a [u8]; 2]),
+    Whole(&'a Bytes),
+}
+
+impl Message<'_> {
+    pub fn to_bytes(self) -> Bytes {
+        match self {
+            Self::Parts(parts) => parts.concat().into(),
+            Self::Whole(record) => record.clone(),
+        }
+    }
+}
+
+/// Where a message goes, and what its queues need to know of it.
+#[derive(Clone, Copy)]
+pub(super) struct Envelope<'a> {
+    pub queues: &'a [QueueId],
+    pub traits: Traits,
+    pub body_bytes: usize,
+    pub mandatory: bool,
+}
+
+impl Channel {
+    pub fn abandon_content(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        session.unhoard(self.publisher.assembly.len(), context.commons);
+        self.publisher = Publisher::default();
+    }
+
+    #[inline(always)]
+    pub(super) fn handle_content(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
+        match (self.publisher.expecting, frame.kind) {
+            (Expecting::Header, FrameKind::Header) => {
+                let header = ContentHeader::decode(frame.payload).map_err(|_| Fault::malformed(frame))?;
+                self.handle_header(header, session, context)
+            }
+            (Expecting::Body { missing_bytes }, FrameKind::Body) if frame.payload.len() <= missing_bytes => {
+                self.handle_body(frame.payload, missing_bytes - frame.payload.len(), session, context)
+            }
+            _ => return Err(self.publisher.out_of_order(frame)),
+        }
+        .map_err(Fault::of(BasicPublish::ID))
+    }
+
+    #[inline(always)]
+    fn handle_header(
+        &mut self,
+        header: ContentHeader<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let ContentHeader { class, body_size, properties: encoded } = header;
+        if class != ContentHeader::BASIC_CLASS {
+            return Err(ReplyCode::UnexpectedFrame
+                .because(format!("expected content header for class 60, got one for class {class} instead")));
+        }
+        let max = context.commons.budget.message_bytes;
+        if body_size > max as u64 {
+            return Err(ReplyCode::PreconditionFailed
+                .because(format!("message size {body_size} is larger than configured max size {max}")));
+        }
+        let properties = Properties::decode(encoded)
+            .map_err(|error| ReplyCode::FrameError.because(format!("invalid message properties: {error}")))?;
+
+        let publisher = &mut self.publisher;
+        let rewritten =
+            publisher.route.resolve(&publisher.head, &properties, self.consumers.reply_queue(), session, context)?;
+        (publisher.traits, publisher.body_bytes) = (Traits::of(&properties), body_size as usize);
+        let (hidden_headers, properties) = rewritten
+            .as_ref()
+            .map_or((&[][..], encoded), |new| (new.hidden_headers.as_table().as_bytes(), &new.properties));
+        let content = Content {
+            hidden_headers,
+            properties,
+            traits: publisher.traits,
+            time: context.now,
+            body_bytes: publisher.body_bytes,
+        };
+        publisher.head.set_content(&content);
+
+        let missing_bytes = publisher.body_bytes;
+        publisher.expecting = Expecting::Body { missing_bytes };
+        if publisher.head.as_bytes().len() > SMALL_HEAD_BYTES {
+            publisher.assemble(&[], missing_bytes, session, context)?;
+        }
+        if missing_bytes == 0 { self.handle_empty_body(session, context) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn handle_empty_body(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Exception> {
+        self.handle_body(&[], 0, session, context)
+    }
+
+    #[inline(always)]
+    fn handle_body(
+        &mut self,
+        part: &[u8],
+        missing_bytes: usize,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let publisher = &mut self.publisher;
+        let whole: Bytes;
+        let message = if missing_bytes == 0 && publisher.assembly.is_empty() {
+            Message::Parts([publisher.head.as_bytes(), part])
+        } else {
+            publisher.assemble(part, missing_bytes, session, context)?;
+            if missing_bytes > 0 {
+                publisher.expecting = Expecting::Body { missing_bytes };
+                return Ok(());
+            }
+            session.unhoard(publisher.assembly.len(), context.commons);
+            whole = std::mem::take(&mut publisher.assembly).into();
+            Message::Whole(&whole)
+        };
+        publisher.expecting = Expecting::Method;
+        let Publisher { traits, body_bytes, mandatory, .. } = *publisher;
+        let envelope = Envelope { queues: publisher.route.queues(), traits, body_bytes, mandatory };
+        if let Some(transaction) = &mut self.transaction {
+            return transaction.add_publish(message, envelope, session, context);
+        }
+        Forwarder { channel: self.id, confirms: self.confirms.as_mut(), unmarked: &mut self.unmarked }
+            .forward(message, envelope, session, context);
+        Ok(())
+    }
+}
+
+/// The parts of a channel that sending a message takes.
+pub(super) struct Forwarder<'a> {
+    pub channel: ChannelId,
+    pub confirms: Option<&'a mut Confirms>,
+    pub unmarked: &'a mut u64,
+}
+
+impl Forwarder<'_> {
+    #[inline(always)]
+    pub fn forward(
+        &mut self,
+        message: Message<'_>,
+        envelope: Envelope<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) {
+        let receipt = self
+            .confirms
+            .as_ref()
+            .map(|confirms| Receipt { origin: Origin::Channel(self.channel), first_tag: confirms.next_tag() });
+        let mut shards = 0;
+        for queues in envelope.queues.chunk_by(|left, right| left.shard == right.shard) {
+            let shard = queues[0].shard;
+            let payload = match message {
+                Message::Parts(parts) => context.outbox.pack(shard, parts),
+                Message::Whole(record) => context.outbox.attach(shard, record.clone()),
+            };
+            context.outbox.publish(queues, payload, envelope.body_bytes, envelope.traits, receipt);
+            session.credit.charge_publish(
+                shard,
+                (payload.len() + MESSAGE_OVERHEAD_BYTES) * queues.len().div_ceil(QUEUES_PER_CHARGE),
+            );
+            Channel::note_sent(self.unmarked, shard);
+            shards += 1;
+        }
+        if shards == 0 && envelope.mandatory {
+            send_back(self.channel.number, &message.to_bytes(), session);
+        }
+        if let Some(confirms) = &mut self.confirms {
+            confirms.expect(shards, self.channel.number, &mut session.output);
+        }
+    }
+}
+
+#[cold]
+fn send_back(channel: u16, bytes: &Bytes, session: &mut Session) {
+    let record = Record::first(bytes);
+    let (exchange, routing_key) = (record.exchange(), record.routing_key());
+    // A reply to a requester that has left is not the replier's problem.
+    if !(exchange.is_empty()
+        && routing_key.strip_prefix(REPLY_TO.as_bytes()).is_some_and(|token| token.starts_with(b".")))
+    {
+        let method = BasicReturn {
+            reply_code: ReplyCode::NoRoute as u16,
+            reply_text: ReplyCode::NoRoute.name(),
+            exchange,
+            routing_key,
+        };
+        session.output.send_message(channel, method, Parcel::whole(bytes), session.frame_max);
+    }
+}

@@ -1,0 +1,147 @@
+//! Checks a message's properties and finds its queues. A channel that keeps publishing with the same
+//! exchange and key routes once, until the catalog changes.
+
+use super::{Context, Session};
+use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
+use crate::catalog::terms::type_name;
+use crate::catalog::{ExchangeId, REPLY_TO, carbon_copies};
+use crate::model::{QueueId, RecordHead, parse_expiration};
+
+#[derive(Default)]
+pub(super) struct Route {
+    catalog_version: u64,
+    exchange: Option<ExchangeId>,
+    /// Whether `queues` holds for any message with the same exchange and key.
+    reusable: bool,
+    queues: Vec<QueueId>,
+}
+
+/// Properties that can't be passed on as the publisher sent them.
+pub(super) struct Rewritten {
+    pub properties: Vec<u8>,
+    pub hidden_headers: TableBuf,
+}
+
+/// The `CC` and `BCC` headers.
+type Copies<'a> = [Option<Value<'a>>; 2];
+
+impl Route {
+    #[inline]
+    pub fn queues(&self) -> &[QueueId] {
+        &self.queues
+    }
+
+    #[inline]
+    pub fn forget(&mut self, same_exchange: bool) {
+        self.reusable = false;
+        self.exchange = self.exchange.filter(|_| same_exchange);
+    }
+
+    /// `reply_queue` is where the channel takes direct replies.
+    #[inline(always)]
+    pub fn resolve(
+        &mut self,
+        head: &RecordHead,
+        properties: &Properties<'_>,
+        reply_queue: Option<&str>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<Option<Box<Rewritten>>, Exception> {
+        let exchange = match self.exchange {
+            Some(exchange) if self.catalog_version == context.catalog.version() => exchange,
+            _ => self.find_exchange(head.exchange(), session, context)?,
+        };
+        let wants_replies = properties.reply_to == Some(REPLY_TO.as_bytes());
+        if wants_replies && reply_queue.is_none() {
+            return Err(ReplyCode::PreconditionFailed.because("fast reply consumer does not exist"));
+        }
+        if let Some(text) = properties.expiration.filter(|text| parse_expiration(text).is_none()) {
+            return Err(invalid_expiration(text));
+        }
+        let copies = properties.headers.map_or(Ok([None; 2]), copies)?;
+        if let Some(user) = properties.user_id.filter(|user| *user != session.user.as_bytes()) {
+            let detail = format!(
+                "user_id property set to '{}' but authenticated user was '{}'",
+                String::from_utf8_lossy(user),
+                session.user
+            );
+            return Err(ReplyCode::PreconditionFailed.because(detail));
+        }
+
+        let (router, key) = (&mut context.commons.router, head.routing_key());
+        if copies.iter().any(Option::is_some) {
+            let keys: Vec<&[u8]> = std::iter::once(key).chain(copies.into_iter().flat_map(carbon_copies)).collect();
+            router.route(context.catalog, exchange, &keys, properties, &mut self.queues);
+            self.reusable = false;
+        } else if !self.reusable {
+            self.reusable = router.route(context.catalog, exchange, &[key], properties, &mut self.queues);
+        }
+        let [_, blind_copies] = copies;
+        Ok((wants_replies || blind_copies.is_some())
+            .then(|| rewrite(*properties, blind_copies, reply_queue.filter(|_| wants_replies))))
+    }
+
+    #[inline(never)]
+    fn find_exchange(
+        &mut self,
+        name: &[u8],
+        session: &Session,
+        context: &Context<'_>,
+    ) -> Result<ExchangeId, Exception> {
+        let id = context.catalog.require_exchange(session.vhost, name)?;
+        let spec = &context.catalog.exchange(id).spec;
+        if spec.internal {
+            return Err(ReplyCode::AccessRefused.because(format!("cannot publish to internal {}", spec.resource())));
+        }
+        (self.catalog_version, self.exchange, self.reusable) = (context.catalog.version(), Some(id), false);
+        Ok(id)
+    }
+}
+
+fn copies(headers: Table<'_>) -> Result<Copies<'_>, Exception> {
+    const NAMES: [&str; 2] = ["CC", "BCC"];
+    let mut copies: Copies<'_> = [None; 2];
+    for (key, value) in headers.iter() {
+        if let Some(at) = NAMES.iter().position(|name| name.as_bytes() == key) {
+            copies[at].get_or_insert(value);
+        }
+    }
+    for (name, value) in NAMES.into_iter().zip(copies) {
+        if let Some(value) = value.filter(|value| !matches!(value, Value::Array(_))) {
+            let detail = format!("invalid message: {{unacceptable_type_in_header,\"{name}\",{}}}", type_name(value));
+            return Err(ReplyCode::PreconditionFailed.because(detail));
+        }
+    }
+    Ok(copies)
+}
+
+#[inline(never)]
+fn rewrite(properties: Properties<'_>, blind_copies: Option<Value<'_>>, reply_queue: Option<&str>) -> Box<Rewritten> {
+    let visible: Option<TableBuf> =
+        blind_copies.and(properties.headers).map(|headers| headers.iter().filter(|(key, _)| *key != b"BCC").collect());
+    let mut encoded = Vec::new();
+    Properties {
+        headers: visible.as_ref().map(TableBuf::as_table).or(properties.headers),
+        reply_to: reply_queue.map(str::as_bytes).or(properties.reply_to),
+        ..properties
+    }
+    .encode(&mut encoded);
+    Box::new(Rewritten {
+        properties: encoded,
+        hidden_headers: blind_copies.map(|keys| ("BCC", keys)).into_iter().collect(),
+    })
+}
+
+#[cold]
+fn invalid_expiration(text: &[u8]) -> Exception {
+    let text = String::from_utf8_lossy(text);
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(&text);
+    let rest = unsigned.trim_start_matches(|character: char| character.is_ascii_digit());
+    let cause = match () {
+        () if rest.len() == unsigned.len() => "no_integer".to_owned(),
+        () if !rest.is_empty() => format!("{{leftover_string,{rest:?}}}"),
+        () if text.starts_with('-') => format!("{{value_negative,{text}}}"),
+        () => format!("{{value_too_large,{unsigned}}}"),
+    };
+    ReplyCode::PreconditionFailed.because(format!("invalid expiration '{text}': {cause}"))
+}

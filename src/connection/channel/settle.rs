@@ -1,0 +1,78 @@
+//! Acknowledging, rejecting and requeueing.
+
+use std::ops::Range;
+
+use super::{Channel, Context, Session};
+use crate::amqp::method::BasicRecoverOk;
+use crate::amqp::{Exception, ReplyCode};
+use crate::mail::Outcome;
+use crate::model::Millis;
+
+impl Channel {
+    #[inline(always)]
+    pub(super) fn settle(
+        &mut self,
+        tag: u64,
+        multiple: bool,
+        outcome: Outcome,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if multiple && (tag == 0 || self.ledger.is_outstanding(tag)) {
+            while let Some(tags) = self.ledger.claim_run(if tag == 0 { u64::MAX } else { tag + 1 }) {
+                self.settle_or_defer(tags, outcome, context);
+            }
+        } else if self.ledger.claim(tag) {
+            self.settle_or_defer(tag..tag + 1, outcome, context);
+        } else {
+            return Err(ReplyCode::PreconditionFailed.because(format!("unknown delivery tag {tag}")));
+        }
+        Ok(())
+    }
+
+    /// `session` is given if the client waits for an answer.
+    pub(super) fn recover(
+        &mut self,
+        requeue: bool,
+        session: Option<&mut Session>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        if !requeue {
+            return Err(ReplyCode::NotImplemented.because("requeue=false"));
+        }
+        self.settle_all(Outcome::Requeue, context);
+        session.into_iter().for_each(|session| session.output.send(self.id.number, BasicRecoverOk {}));
+        Ok(())
+    }
+
+    pub(super) fn settle_all(&mut self, outcome: Outcome, context: &mut Context<'_>) {
+        while let Some(tags) = self.ledger.claim_run(u64::MAX) {
+            self.settle_claimed(tags, outcome, context);
+        }
+    }
+
+    #[inline(always)]
+    fn settle_or_defer(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
+        match &mut self.transaction {
+            Some(transaction) => transaction.settlements.push((tags, outcome)),
+            None => self.settle_claimed(tags, outcome, context),
+        }
+    }
+
+    #[inline]
+    pub(super) fn settle_claimed(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
+        self.ledger.resolve(tags, |source, sequences| {
+            context.outbox.settle(source.queue, source.seat, sequences, outcome);
+            Self::note_sent(&mut self.unmarked, source.queue.shard);
+        });
+        self.grant_freed_room(context);
+    }
+
+    pub(super) fn check_ack_timeouts(&mut self, now: Millis) -> Result<(), Exception> {
+        let Some(timeout_ms) = self.ledger.exceeded_timeout_ms(now) else { return Ok(()) };
+        Err(ReplyCode::PreconditionFailed.because(format!(
+            "delivery acknowledgement on channel {} timed out. Timeout value used: {timeout_ms} ms. \
+             This timeout value can be configured, see consumers doc guide to learn more",
+            self.id.number
+        )))
+    }
+}

@@ -1,0 +1,265 @@
+//! The methods on exchanges, queues and bindings, as changes to the catalog and requests to queues.
+
+use std::sync::Arc;
+
+use super::waiting::{Then, clamp};
+use super::{Channel, Context, Session};
+use crate::amqp::method::*;
+use crate::amqp::{Exception, ReplyCode, Table};
+use crate::catalog::{
+    BindingSpec, Change, DestinationName, ExchangeSpec, QueueEntry, QueueSpec, REPLY_TO, refuse_default_exchange,
+};
+use crate::mail::QueueRequest;
+use crate::routing::ExchangeKind;
+
+/// RabbitMQ drops line breaks from the names that are declared, bound and deleted.
+fn cleaned(name: &str) -> String {
+    name.replace(['\r', '\n'], "")
+}
+
+fn binding(
+    source: &str,
+    destination: DestinationName,
+    key: &str,
+    arguments: Table<'_>,
+    session: &Session,
+    context: &Context<'_>,
+) -> Arc<BindingSpec> {
+    let vhost = context.catalog.vhost_name(session.vhost).clone();
+    Arc::new(BindingSpec {
+        vhost,
+        source: cleaned(source),
+        destination,
+        key: key.to_owned(),
+        arguments: arguments.to_buf(),
+        by: Some(session.id),
+    })
+}
+
+impl Channel {
+    /// The empty name stands for the queue that the channel declared last.
+    pub(super) fn queue_name(&self, name: &str) -> Result<Arc<str>, Exception> {
+        if !name.is_empty() {
+            return Ok(name.into());
+        }
+        self.last_queue.clone().ok_or_else(|| ReplyCode::NotFound.because("no previously declared queue"))
+    }
+
+    pub(super) fn accessible_queue<'c>(
+        name: &str,
+        session: &Session,
+        context: &Context<'c>,
+    ) -> Result<&'c QueueEntry, Exception> {
+        let queue = context.catalog.require_queue(session.vhost, name)?;
+        queue.spec.check_access(session.id).map(|()| queue)
+    }
+
+    fn change(&mut self, change: Change, reply: Method<'static>, no_wait: bool, context: &mut Context<'_>) {
+        self.wait(Then::Reply(reply), no_wait);
+        self.propose(change, context);
+    }
+
+    pub(super) fn declare_exchange(
+        &mut self,
+        declare: ExchangeDeclare<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let (name, reply) = (cleaned(declare.exchange), ExchangeDeclareOk {});
+        if declare.passive {
+            refuse_default_exchange(&name)?;
+            context.catalog.require_exchange(session.vhost, name.as_bytes())?;
+            if !declare.no_wait {
+                session.output.send(self.id.number, reply);
+            }
+            return Ok(());
+        }
+        let invalid_type =
+            || ReplyCode::PreconditionFailed.because(format!("invalid exchange type '{}'", declare.kind));
+        let spec = ExchangeSpec {
+            vhost: context.catalog.vhost_name(session.vhost).clone(),
+            name: name.into(),
+            kind: ExchangeKind::parse(declare.kind).ok_or_else(invalid_type)?,
+            durable: declare.durable,
+            auto_delete: declare.auto_delete,
+            internal: declare.internal,
+            arguments: declare.arguments.to_buf(),
+        };
+        self.change(
+            Change::DeclareExchange(Arc::new(spec)),
+            Method::ExchangeDeclareOk(reply),
+            declare.no_wait,
+            context,
+        );
+        Ok(())
+    }
+
+    pub(super) fn delete_exchange(&mut self, delete: ExchangeDelete<'_>, session: &Session, context: &mut Context<'_>) {
+        let (vhost, name) = (context.catalog.vhost_name(session.vhost).clone(), cleaned(delete.exchange).into());
+        let change = Change::DeleteExchange { vhost, name, if_unused: delete.if_unused };
+        self.change(change, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), delete.no_wait, context);
+    }
+
+    pub(super) fn bind_exchange(&mut self, bind: ExchangeBind<'_>, session: &Session, context: &mut Context<'_>) {
+        let spec = binding(
+            bind.source,
+            DestinationName::Exchange(cleaned(bind.destination)),
+            bind.routing_key,
+            bind.arguments,
+            session,
+            context,
+        );
+        self.change(Change::Bind(spec), Method::ExchangeBindOk(ExchangeBindOk {}), bind.no_wait, context);
+    }
+
+    pub(super) fn unbind_exchange(&mut self, unbind: ExchangeUnbind<'_>, session: &Session, context: &mut Context<'_>) {
+        let spec = binding(
+            unbind.source,
+            DestinationName::Exchange(cleaned(unbind.destination)),
+            unbind.routing_key,
+            unbind.arguments,
+            session,
+            context,
+        );
+        self.change(Change::Unbind(spec), Method::ExchangeUnbindOk(ExchangeUnbindOk {}), unbind.no_wait, context);
+    }
+
+    pub(super) fn bind_queue(
+        &mut self,
+        bind: QueueBind<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let (queue, key) = self.queue_and_key(bind.queue, bind.routing_key)?;
+        let spec = binding(bind.exchange, queue, &key, bind.arguments, session, context);
+        self.change(Change::Bind(spec), Method::QueueBindOk(QueueBindOk {}), bind.no_wait, context);
+        Ok(())
+    }
+
+    pub(super) fn unbind_queue(
+        &mut self,
+        unbind: QueueUnbind<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let (queue, key) = self.queue_and_key(unbind.queue, unbind.routing_key)?;
+        let spec = binding(unbind.exchange, queue, &key, unbind.arguments, session, context);
+        self.change(Change::Unbind(spec), Method::QueueUnbindOk(QueueUnbindOk {}), false, context);
+        Ok(())
+    }
+
+    /// With neither given, the last declared queue's name is the key too.
+    fn queue_and_key(&self, queue: &str, key: &str) -> Result<(DestinationName, Arc<str>), Exception> {
+        let name = self.queue_name(queue)?;
+        Ok((DestinationName::Queue(cleaned(&name)), if queue.is_empty() && key.is_empty() { name } else { key.into() }))
+    }
+
+    pub(super) fn declare_queue(
+        &mut self,
+        declare: QueueDeclare<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let name = cleaned(declare.queue);
+        if name.starts_with(REPLY_TO) {
+            if name != REPLY_TO {
+                context.catalog.require_queue(session.vhost, &name)?;
+            }
+            self.send_declare_ok(name.into(), 0, 1, declare.no_wait, session);
+        } else if declare.passive {
+            let queue = Self::accessible_queue(&name, session, context)?;
+            self.wait(Then::DeclareOk { spec: queue.spec.clone(), passive: true }, declare.no_wait);
+            self.ask(queue.id, QueueRequest::Inspect, context);
+        } else {
+            let (vhost, server_named) = (context.catalog.vhost_name(session.vhost).clone(), name.is_empty());
+            let name = if server_named {
+                context.commons.fresh_queue_name("amq.gen-", &vhost, self.id.shard, context.catalog.shards())
+            } else {
+                name
+            };
+            let spec = QueueSpec {
+                vhost,
+                name: name.into(),
+                server_named,
+                durable: declare.durable && !declare.exclusive,
+                auto_delete: declare.auto_delete,
+                owner: declare.exclusive.then_some(session.id),
+                arguments: declare.arguments.to_buf(),
+                store_id: None,
+            };
+            self.propose_queue(Arc::new(spec), declare.no_wait, context);
+        }
+        Ok(())
+    }
+
+    pub(super) fn propose_queue(&mut self, spec: Arc<QueueSpec>, no_wait: bool, context: &mut Context<'_>) {
+        self.wait(Then::CountQueue(spec.clone()), no_wait);
+        self.propose(Change::DeclareQueue(spec), context);
+    }
+
+    pub(super) fn count_declared_queue(
+        &mut self,
+        spec: Arc<QueueSpec>,
+        no_wait: bool,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) {
+        let Some(queue) = context.catalog.queue_named(session.vhost, &spec.name) else {
+            return self.propose_queue(spec, no_wait, context);
+        };
+        self.wait(Then::DeclareOk { spec, passive: false }, no_wait);
+        self.ask(queue.id, QueueRequest::Inspect, context);
+    }
+
+    pub(super) fn send_declare_ok(
+        &mut self,
+        name: Arc<str>,
+        messages: u64,
+        consumers: usize,
+        no_wait: bool,
+        session: &mut Session,
+    ) {
+        if !no_wait {
+            let ok = QueueDeclareOk {
+                queue: &name,
+                message_count: clamp(messages),
+                consumer_count: clamp(consumers as u64),
+            };
+            session.output.send(self.id.number, ok);
+        }
+        self.last_queue = Some(name);
+    }
+
+    pub(super) fn purge_queue(
+        &mut self,
+        purge: QueuePurge<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let queue = Self::accessible_queue(&self.queue_name(purge.queue)?, session, context)?;
+        self.wait(Then::PurgeOk(queue.spec.clone()), purge.no_wait);
+        self.ask(queue.id, QueueRequest::Purge, context);
+        Ok(())
+    }
+
+    pub(super) fn delete_queue(
+        &mut self,
+        delete: QueueDelete<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        let queue = context.catalog.queue_named(session.vhost, &cleaned(&self.queue_name(delete.queue)?));
+        queue.map_or(Ok(()), |queue| queue.spec.check_access(session.id))?;
+        self.wait(Then::DeleteOk, delete.no_wait);
+        match queue {
+            Some(queue) => self.ask(
+                queue.id,
+                QueueRequest::Delete { if_empty: delete.if_empty, if_unused: delete.if_unused },
+                context,
+            ),
+            // Someone else may have just deleted it, and that may not be on disk yet.
+            None => self.propose(Change::Nothing, context),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! What the connections of one shard have in common.
+
+use std::collections::VecDeque;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+
+use super::output::SpareBuffers;
+use crate::catalog::Router;
+use crate::limits::Budget;
+use crate::model::ShardId;
+
+pub struct Commons {
+    pub budget: Budget,
+    pub router: Router,
+    /// Why publishers are blocked, if they are.
+    pub alarm: Option<&'static str>,
+    pub(super) spare_buffers: SpareBuffers,
+    pub(super) connections: usize,
+    /// Publishes that their shards haven't made room for yet.
+    pub(super) transit_bytes: usize,
+    pub(super) stash_bytes: usize,
+    pub(super) hoard_bytes: usize,
+    /// Connections that wait for the shard, rather than for their own credit.
+    pub(super) held: VecDeque<u32>,
+    secret: u128,
+    names: u64,
+}
+
+impl Commons {
+    pub fn new(budget: Budget, secret: u128) -> Self {
+        Self {
+            budget,
+            router: Router::default(),
+            alarm: None,
+            spare_buffers: SpareBuffers::default(),
+            connections: 0,
+            transit_bytes: 0,
+            stash_bytes: 0,
+            hoard_bytes: 0,
+            held: VecDeque::new(),
+            secret,
+            names: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_congested(&self) -> bool {
+        self.transit_bytes > self.budget.transit_bytes
+    }
+
+    /// The slot of the next held connection, while publishers may go on.
+    pub fn poll_released(&mut self) -> Option<u32> {
+        if self.alarm.is_some() || self.is_congested() { None } else { self.held.pop_front() }
+    }
+
+    /// `prefix` and 22 characters that can't be guessed.
+    pub(super) fn fresh_name(&mut self, prefix: &str) -> String {
+        let halves = [(); 2].map(|()| {
+            self.names += 1;
+            let mut hasher = DefaultHasher::new();
+            (self.secret, self.names).hash(&mut hasher);
+            hasher.finish().to_le_bytes()
+        });
+        format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(halves.as_flattened()))
+    }
+
+    /// A name that puts its queue on the shard of the connection that asked for it.
+    pub(super) fn fresh_queue_name(&mut self, prefix: &str, vhost: &str, home: ShardId, shards: usize) -> String {
+        loop {
+            let name = self.fresh_name(prefix);
+            if ShardId::owner_of(vhost, &name, shards) == home {
+                return name;
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! Channel 0: the handshake, and the methods of a running connection.
+
+use super::{Connection, Context, Farewell, Fault, Stage};
+use crate::amqp::method::{
+    ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionStartOk, ConnectionTune, ConnectionTuneOk,
+    ConnectionUpdateSecretOk,
+};
+use crate::amqp::{
+    Exception, FRAME_MIN_BYTES, Frame, FrameKind, LongStr, Method, MethodId, PROTOCOL_HEADER, ReplyCode, Table,
+    TableBuf, Value,
+};
+use crate::catalog::authenticate;
+use crate::limits::{CHANNEL_MAX, FRAME_MAX_BYTES, HEARTBEAT_SECONDS};
+use crate::model::NEVER;
+
+/// What clients of AMQP 0-9 send. They understand 0-9-1.
+const OLDER_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
+
+const CAPABILITIES: [&str; 9] = [
+    "publisher_confirms",
+    "exchange_exchange_bindings",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "connection.blocked",
+    "consumer_priorities",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+];
+
+impl Connection {
+    pub(super) fn handle_protocol_header(&mut self, input: &mut &[u8], context: &mut Context<'_>) {
+        let missing = (PROTOCOL_HEADER.len() - self.partial.len()).min(input.len());
+        self.partial.extend_from_slice(input.split_off(..missing).unwrap_or_default());
+        if self.partial.len() < PROTOCOL_HEADER.len() {
+            return;
+        }
+        let header = std::mem::take(&mut self.partial);
+        if header != PROTOCOL_HEADER && header != OLDER_PROTOCOL_HEADER {
+            tracing::info!(peer = %self.peer, header = %header.escape_ascii(), "closing a connection that doesn't speak AMQP 0-9-1");
+            self.session.output.send_raw(&PROTOCOL_HEADER);
+            self.unreadable = true;
+            return self.drain(Farewell::Said, context);
+        }
+        let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+        let properties = TableBuf::default()
+            .with("capabilities", Value::Table(capabilities.as_table()))
+            .with("cluster_name", "shardmq")
+            .with("copyright", "Copyright (c) the shardmq authors")
+            .with("information", "Licensed under MIT OR Apache-2.0")
+            .with("platform", "Rust")
+            .with("product", "shardmq")
+            .with("version", env!("CARGO_PKG_VERSION"))
+            .with("shard", Value::I32(self.session.id.shard.0.into()))
+            .with("shards", Value::I32(context.catalog.shards() as i32));
+        let (mechanisms, locales) = (LongStr(b"PLAIN AMQPLAIN ANONYMOUS"), LongStr(b"en_US"));
+        let start = ConnectionStart {
+            version_major: 0,
+            version_minor: 9,
+            server_properties: properties.as_table(),
+            mechanisms,
+            locales,
+        };
+        self.session.output.send(0, start);
+        self.stage = Stage::StartOk;
+    }
+
+    pub(super) fn handle_own_frame(&mut self, frame: Frame<'_>, context: &mut Context<'_>) -> Result<(), Fault> {
+        if self.stage > Stage::Running {
+            self.handle_frame_while_closing(frame, context);
+            return Ok(());
+        }
+        let method = match frame.kind {
+            FrameKind::Heartbeat if frame.payload.is_empty() => return Ok(()),
+            FrameKind::Heartbeat => return Err(Fault::malformed(frame)),
+            FrameKind::Method => Method::decode(frame.payload).map_err(|error| Fault::undecodable(frame, error))?,
+            FrameKind::Header | FrameKind::Body => return Err(Fault::unexpected(frame)),
+        };
+        let blame = Fault::of(MethodId::of(frame.payload).unwrap_or_default());
+        match (self.stage, method) {
+            (Stage::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, context)?,
+            (Stage::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok, context).map_err(blame)?,
+            (Stage::Open, Method::ConnectionOpen(open)) => self.open(open, context).map_err(blame)?,
+            // Only expiring tokens need renewing, and passwords aren't such.
+            (Stage::Running, Method::ConnectionUpdateSecret(_)) => {
+                self.session.output.send(0, ConnectionUpdateSecretOk {})
+            }
+            (Stage::Running, Method::ConnectionClose(_)) => self.drain(Farewell::OweCloseOk, context),
+            (stage, _) => {
+                let state = match stage {
+                    Stage::StartOk => "starting",
+                    Stage::TuneOk => "tuning",
+                    Stage::Open => "opening",
+                    _ => "running",
+                };
+                return Err(blame(
+                    ReplyCode::ChannelError.because(format!("unexpected method in connection state {state}")),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, context: &mut Context<'_>) -> Result<(), Exception> {
+        let ConnectionStartOk { client_properties, mechanism, response, .. } = start_ok;
+        let capabilities = if let Some(Value::Table(table)) = client_properties.get("capabilities") {
+            table
+        } else {
+            Table::default()
+        };
+        let has = |capability| capabilities.get(capability) == Some(Value::Bool(true));
+        let accepted =
+            credentials(mechanism, response.0).filter(|(user, password)| authenticate(user, password, self.peer.ip()));
+        let Some((user, _)) = accepted else {
+            tracing::warn!(peer = %self.peer, mechanism, "wrong credentials, or guest from another host");
+            if has("authentication_failure_close") {
+                let detail = format!(
+                    "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+                );
+                return Err(ReplyCode::AccessRefused.because(detail));
+            }
+            self.hang_up(context);
+            return Ok(());
+        };
+        self.session.user = String::from_utf8_lossy(user).into();
+        self.session.wants_cancel_notice = has("consumer_cancel_notify");
+        self.session.wants_blocked_notice = has("connection.blocked");
+        let tune = ConnectionTune {
+            channel_max: CHANNEL_MAX,
+            frame_max: FRAME_MAX_BYTES as u32,
+            heartbeat: HEARTBEAT_SECONDS,
+        };
+        self.session.output.send(0, tune);
+        self.stage = Stage::TuneOk;
+        Ok(())
+    }
+
+    fn tune(
+        &mut self,
+        ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk,
+        context: &Context<'_>,
+    ) -> Result<(), Exception> {
+        let refuse = |name, value: u32, min: usize, max: usize| {
+            let detail = format!("negotiated {name} = {value} is not between the allowed values {min} and {max}");
+            if (min..=max).contains(&(value as usize)) { Ok(()) } else { Err(ReplyCode::NotAllowed.because(detail)) }
+        };
+        refuse("frame_max", frame_max, FRAME_MIN_BYTES, FRAME_MAX_BYTES)?;
+        refuse("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())?;
+        (self.session.frame_max, self.channel_max) = (frame_max as usize, channel_max);
+        if heartbeat > 0 {
+            self.heartbeat_tick_ms = u64::from(heartbeat) * 500;
+            self.heartbeat_at = context.now + self.heartbeat_tick_ms;
+        }
+        self.stage = Stage::Open;
+        Ok(())
+    }
+
+    fn open(&mut self, open: ConnectionOpen<'_>, context: &mut Context<'_>) -> Result<(), Exception> {
+        self.session.vhost = context.catalog.vhost(open.virtual_host)?;
+        let limit = context.commons.budget.connections;
+        if context.commons.connections >= limit {
+            return Err(ReplyCode::NotAllowed
+                .because(format!("connection refused: the limit of {limit} connections a shard is reached")));
+        }
+        context.commons.connections += 1;
+        self.is_counted = true;
+        self.session.output.send(0, ConnectionOpenOk::default());
+        (self.stage, self.stage_deadline) = (Stage::Running, NEVER);
+        tracing::debug!(peer = %self.peer, user = &*self.session.user, vhost = open.virtual_host, "connection opened");
+        Ok(())
+    }
+}
+
+/// The user and the password in a SASL response.
+fn credentials<'r>(mechanism: &str, response: &'r [u8]) -> Option<(&'r [u8], &'r [u8])> {
+    match mechanism {
+        "PLAIN" => {
+            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
+            parts.next().zip(parts.next())
+        }
+        "AMQPLAIN" => {
+            let table = Table::decode(response).ok()?;
+            let text = |key| if let Some(Value::String(text)) = table.get(key) { Some(text) } else { None };
+            text("LOGIN").zip(text("PASSWORD"))
+        }
+        "ANONYMOUS" => Some((b"guest", b"guest")),
+        _ => None,
+    }
+}

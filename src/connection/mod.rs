@@ -1,0 +1,228 @@
+//! One client: bytes in, commands to shards out, and the reverse.
+//!
+//! Frames are handled where they lie in the read buffer. A channel that waits for an answer, or
+//! may not publish just now, keeps its frames in a stash, and the other channels go on.
+
+mod channel;
+mod closing;
+mod commons;
+mod credit;
+mod faults;
+mod handshake;
+mod input;
+mod output;
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use self::channel::Channel;
+use self::closing::Farewell;
+pub use self::commons::Commons;
+use self::credit::Credit;
+use self::faults::Fault;
+pub use self::output::Output;
+use crate::amqp::Frame;
+use crate::amqp::method::ConnectionUnblocked;
+use crate::catalog::{Catalog, VhostId};
+use crate::limits::{HANDSHAKE_TIMEOUT_MS, KIB};
+use crate::mail::{Outbox, ToChannel};
+use crate::model::{ConnectionId, Millis, NEVER};
+
+/// What a connection needs of its shard.
+pub struct Context<'a> {
+    pub now: Millis,
+    pub catalog: &'a Catalog,
+    pub outbox: &'a mut Outbox,
+    pub commons: &'a mut Commons,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Stage {
+    // The handshake, by what is expected next.
+    Header,
+    StartOk,
+    TuneOk,
+    Open,
+    Running,
+    /// The broker has said that it stops, and takes only acknowledgements until the client agrees.
+    Stopping,
+    /// No more input is taken; stashed frames are still worked off.
+    Draining,
+    ClosingChannels,
+    DeletingExclusiveQueues,
+    Closed,
+}
+
+/// The part of a connection that its channels work with.
+struct Session {
+    id: ConnectionId,
+    vhost: VhostId,
+    user: Arc<str>,
+    /// The largest frame that the client takes, and the largest payload that we do.
+    frame_max: usize,
+    wants_cancel_notice: bool,
+    wants_blocked_notice: bool,
+    is_blocked: bool,
+    /// Whether the connection is on its shard's list of held publishers.
+    is_held: bool,
+    output: Output,
+    credit: Credit,
+    hoard_bytes: usize,
+    /// No channel needs the clock before this.
+    channels_deadline: Millis,
+}
+
+/// Heartbeats go out at half the agreed interval; this many such ticks without input end a connection.
+const SILENT_TICKS_MAX: u8 = 5;
+
+pub struct Connection {
+    session: Session,
+    peer: SocketAddr,
+    stage: Stage,
+    farewell: Farewell,
+    /// The client has sent its own close before it could hear ours.
+    close_crossed: bool,
+    /// Whether it counts towards the limit on connections.
+    is_counted: bool,
+    /// When the handshake or the closing has taken too long.
+    stage_deadline: Millis,
+    /// The start of a frame that the last read ended in.
+    partial: Vec<u8>,
+    /// After a framing error nothing more can be understood.
+    unreadable: bool,
+    /// By number.
+    channels: Vec<Option<Box<Channel>>>,
+    open_channels: usize,
+    channel_max: u16,
+    stashing: BTreeSet<u16>,
+    stash_bytes: usize,
+    heartbeat_tick_ms: u64,
+    heartbeat_at: Millis,
+    silent_ticks: u8,
+}
+
+impl Connection {
+    pub fn new(id: ConnectionId, peer: SocketAddr, now: Millis) -> Self {
+        Self {
+            session: Session {
+                id,
+                vhost: VhostId::DEFAULT,
+                user: Arc::default(),
+                // Enough for any client's properties, and little to give a stranger.
+                frame_max: 16 * KIB,
+                wants_cancel_notice: false,
+                wants_blocked_notice: false,
+                is_blocked: false,
+                is_held: false,
+                output: Output::default(),
+                credit: Credit::default(),
+                hoard_bytes: 0,
+                channels_deadline: NEVER,
+            },
+            peer,
+            stage: Stage::Header,
+            farewell: Farewell::NotYet,
+            close_crossed: false,
+            is_counted: false,
+            stage_deadline: now + HANDSHAKE_TIMEOUT_MS,
+            partial: Vec::new(),
+            unreadable: false,
+            channels: Vec::new(),
+            open_channels: 0,
+            channel_max: 0,
+            stashing: BTreeSet::new(),
+            stash_bytes: 0,
+            heartbeat_tick_ms: 0,
+            heartbeat_at: NEVER,
+            silent_ticks: 0,
+        }
+    }
+
+    #[inline]
+    pub fn output(&self) -> &Output {
+        &self.session.output
+    }
+
+    pub fn handle_written(&mut self, bytes: usize, context: &mut Context<'_>) {
+        if self.session.output.consume(bytes, &mut context.commons.spare_buffers) {
+            self.session.credit.repay_deliveries(self.session.id, false, context.outbox);
+            self.resume(context);
+        }
+    }
+
+    #[inline]
+    pub fn handle_mail(&mut self, number: u16, mail: ToChannel, buffers: &[Bytes], context: &mut Context<'_>) {
+        if number == 0 {
+            return self.finish_closing(context);
+        }
+        self.session.output.borrow_buffer(&mut context.commons.spare_buffers);
+        let channel = self.channels[usize::from(number)].as_mut().expect("a channel outlives its mail");
+        let was_waiting = channel.is_waiting();
+        if let Err(fault) = channel.handle_mail(mail, buffers, &mut self.session, context) {
+            self.handle_fault(number, fault, context);
+        }
+        if was_waiting {
+            self.resume_channel(number, context);
+            self.settle_down(context);
+        }
+    }
+
+    pub fn handle_publish_credit(&mut self, bytes: usize, context: &mut Context<'_>) {
+        self.session.credit.handle_returned(bytes, context.commons);
+        self.resume(context);
+    }
+
+    /// The shard lets publishers go on.
+    pub fn release(&mut self, context: &mut Context<'_>) {
+        self.session.is_held = false;
+        if std::mem::take(&mut self.session.is_blocked) && self.session.wants_blocked_notice {
+            self.session.output.send(0, ConnectionUnblocked {});
+        }
+        self.resume(context);
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Millis {
+        self.stage_deadline.min(self.heartbeat_at).min(self.session.channels_deadline)
+    }
+
+    pub fn handle_timer(&mut self, context: &mut Context<'_>) {
+        if context.now >= self.stage_deadline {
+            if self.stage < Stage::Running {
+                tracing::info!(peer = %self.peer, "the handshake took too long");
+            }
+            self.hang_up(context);
+        }
+        if context.now >= self.heartbeat_at {
+            self.tick(context);
+        }
+        if context.now >= self.session.channels_deadline {
+            self.session.channels_deadline = NEVER;
+            for number in 0..self.channels.len() {
+                if let Some(Err(fault)) =
+                    self.channels[number].as_mut().map(|channel| channel.handle_timer(&mut self.session, context))
+                {
+                    self.handle_fault(number as u16, fault, context);
+                }
+            }
+        }
+        self.settle_down(context);
+    }
+
+    fn tick(&mut self, context: &mut Context<'_>) {
+        self.heartbeat_at = context.now + self.heartbeat_tick_ms;
+        // A client can't be blamed for a silence that comes from our not reading.
+        self.silent_ticks = if self.read_allowance(context.commons) == 0 { 0 } else { self.silent_ticks + 1 };
+        if self.silent_ticks > SILENT_TICKS_MAX {
+            tracing::warn!(peer = %self.peer, "closing a connection that has missed its heartbeats");
+            return self.hang_up(context);
+        }
+        // Eight bytes now and then cost less than keeping track of other traffic.
+        if self.session.output.is_empty() {
+            self.session.output.send_frame(Frame::HEARTBEAT);
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! A queue's consumers, and whose turn it is.
+//!
+//! Consumers that may have room wait in line, by priority and then by turn. One found without
+//! room leaves the line, and joins its end when room comes.
+
+use std::collections::VecDeque;
+
+use slab::Slab;
+
+use super::Context;
+use super::windows::{WindowId, Windows};
+use crate::limits::UNACKED_MAX;
+use crate::mail::{Consume, Outbox, Prefetch, ToChannel};
+use crate::model::{ChannelId, ConsumerId, QueueId, Seat};
+
+/// Where a consumer under a channel-wide prefetch stands with its channel.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Grant {
+    None,
+    /// The queue waits for the answer, so that turns stay strict.
+    Asked,
+    /// The channel will send a grant when it has room.
+    Refused,
+    Held(u32),
+}
+
+struct Consumer {
+    channel: ChannelId,
+    id: ConsumerId,
+    generation: u32,
+    window: WindowId,
+    priority: i64,
+    prefetch: Prefetch,
+    unacked: u32,
+    grant: Grant,
+    in_line: bool,
+    stalled: bool,
+    detached: bool,
+}
+
+impl Consumer {
+    #[inline]
+    fn room(&self) -> u32 {
+        let limit = if self.prefetch.own == 0 { UNACKED_MAX } else { self.prefetch.own.into() };
+        limit.saturating_sub(self.unacked)
+    }
+}
+
+/// What the consumer at the head of the line can take.
+pub(super) struct Turn {
+    pub channel: ChannelId,
+    pub consumer: ConsumerId,
+    pub messages: u32,
+    pub bytes: usize,
+}
+
+/// Who may receive.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Sharing {
+    #[default]
+    Everyone,
+    /// The earliest consumer.
+    SingleActive,
+    /// The earliest of the highest priority, once the one before it has settled all that it holds.
+    SingleActiveByPriority,
+}
+
+#[derive(Default)]
+pub(super) struct Consumers {
+    seats: Slab<Consumer>,
+    line: VecDeque<u32>,
+    sharing: Sharing,
+    /// With a single active consumer: who it is, and who should be.
+    active: Option<u32>,
+    successor: Option<u32>,
+    exclusive: bool,
+    /// How many answers and cancellations the queue waits for.
+    pauses: u32,
+    /// Consumers that may hold a grant.
+    granted: Vec<u32>,
+    generation: u32,
+}
+
+impl Consumers {
+    pub fn new(sharing: Sharing) -> Self {
+        Self { sharing, ..Self::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.seats.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.seats.is_empty()
+    }
+
+    #[inline]
+    pub fn is_paused(&self) -> bool {
+        self.pauses > 0
+    }
+
+    #[inline]
+    pub fn anyone_in_line(&self) -> bool {
+        !self.line.is_empty()
+    }
+
+    /// `None` if exclusive use stands in the way.
+    pub fn add(&mut self, channel: ChannelId, request: &Consume, windows: &mut Windows) -> Option<Seat> {
+        if self.exclusive || (request.exclusive && (!self.is_empty() || self.sharing != Sharing::Everyone)) {
+            return None;
+        }
+        self.exclusive = request.exclusive;
+        self.generation = self.generation.wrapping_add(1);
+        if self.seats.capacity() == 0 {
+            self.seats.reserve_exact(1);
+        }
+        let slot = self.seats.insert(Consumer {
+            channel,
+            id: request.consumer,
+            generation: self.generation,
+            window: windows.join(channel.connection()),
+            priority: request.priority,
+            prefetch: request.prefetch,
+            unacked: 0,
+            grant: Grant::None,
+            in_line: false,
+            stalled: false,
+            detached: false,
+        }) as u32;
+        self.elect();
+        self.join_line(slot);
+        Some(Seat { slot, generation: self.generation })
+    }
+
+    pub fn detach(&mut self, seat: Seat) {
+        if let Some(consumer) = self.get(seat).filter(|consumer| !consumer.detached) {
+            consumer.detached = true;
+            self.pauses += 1;
+        }
+    }
+
+    /// The channel reclaims the consumer's grant by itself.
+    pub fn remove(&mut self, seat: Seat, windows: &mut Windows) {
+        if self.get(seat).is_none() {
+            return;
+        }
+        let consumer = self.seats.remove(seat.slot as usize);
+        self.pauses -= u32::from(consumer.detached) + u32::from(consumer.grant == Grant::Asked);
+        if consumer.in_line {
+            self.line.retain(|&slot| slot != seat.slot);
+        }
+        windows.leave(consumer.window);
+        self.exclusive = false;
+        self.active = self.active.filter(|&slot| slot != seat.slot);
+        self.elect();
+    }
+
+    /// Tells every consumer that its queue is gone.
+    pub fn end(self, context: &mut Context<'_>) {
+        for (_, consumer) in self.seats {
+            context.windows.leave(consumer.window);
+            context.outbox.to_channel(consumer.channel, ToChannel::Ended(consumer.id));
+        }
+    }
+
+    #[inline]
+    pub fn handle_settled(&mut self, seat: Seat, count: u32) {
+        if let Some(consumer) = self.get(seat) {
+            consumer.unacked -= count;
+            if self.active != self.successor {
+                self.hand_over();
+            }
+            self.join_line(seat.slot);
+        }
+    }
+
+    pub fn handle_grant(&mut self, seat: Seat, count: u32) {
+        let Some(consumer) = self.get(seat) else { return };
+        let asked = consumer.grant == Grant::Asked;
+        consumer.grant = match consumer.grant {
+            Grant::Held(held) => Grant::Held(held + count),
+            _ if count > 0 => Grant::Held(count),
+            _ => Grant::Refused,
+        };
+        self.pauses -= u32::from(asked);
+        if count > 0 {
+            self.granted.push(seat.slot);
+            self.join_line(seat.slot);
+        }
+    }
+
+    pub fn set_prefetch(&mut self, seat: Seat, prefetch: Prefetch) {
+        if let Some(consumer) = self.get(seat) {
+            let was_shared = std::mem::replace(&mut consumer.prefetch, prefetch).shared;
+            // A channel that lifts its limit forgets who was waiting for it.
+            if consumer.grant == Grant::Refused && prefetch.shared && !was_shared {
+                consumer.grant = Grant::None;
+            }
+            self.join_line(seat.slot);
+        }
+    }
+
+    /// The consumer's window has opened again.
+    pub fn resume(&mut self, seat: Seat) {
+        if let Some(consumer) = self.get(seat) {
+            consumer.stalled = false;
+            self.join_line(seat.slot);
+        }
+    }
+
+    /// Call only if a message is ready. `None` if nobody can take it now.
+    #[inline]
+    pub fn next_turn(&mut self, queue: QueueId, context: &mut Context<'_>) -> Option<Turn> {
+        while let Some(&slot) = self.line.front() {
+            let is_active =
+                self.sharing == Sharing::Everyone || (self.active, self.successor) == (Some(slot), Some(slot));
+            let rival = self.line.get(1).map(|&next| self.seats[next as usize].priority);
+            let consumer = &mut self.seats[slot as usize];
+            let (mut messages, bytes) =
+                (if is_active { consumer.room() } else { 0 }, context.windows.room_bytes(consumer.window));
+            if messages > 0 && bytes == 0 && !consumer.stalled {
+                consumer.stalled = true;
+                context.windows.stall(consumer.window, queue, Seat { slot, generation: consumer.generation });
+            }
+            if messages > 0 && bytes > 0 && consumer.prefetch.shared {
+                match consumer.grant {
+                    Grant::Held(held) => messages = messages.min(held),
+                    Grant::Refused => messages = 0,
+                    Grant::None | Grant::Asked => {
+                        consumer.grant = Grant::Asked;
+                        self.pauses += 1;
+                        context.outbox.to_channel(consumer.channel, ToChannel::Want(consumer.id));
+                        return None;
+                    }
+                }
+            }
+            if messages > 0 && bytes > 0 {
+                let messages = if rival == Some(consumer.priority) { 1 } else { messages };
+                return Some(Turn { channel: consumer.channel, consumer: consumer.id, messages, bytes });
+            }
+            consumer.in_line = false;
+            self.line.pop_front();
+        }
+        None
+    }
+
+    /// The consumer whose turn it was has been sent `count` messages.
+    #[inline]
+    pub fn end_turn(&mut self, count: u32, cost_bytes: usize, windows: &mut Windows) {
+        let slot = self.line[0];
+        let consumer = &mut self.seats[slot as usize];
+        consumer.unacked += count;
+        windows.spend(consumer.window, cost_bytes);
+        if let Grant::Held(held) = consumer.grant {
+            consumer.grant = if held > count { Grant::Held(held - count) } else { Grant::None };
+        }
+        if self.line.len() > 1 {
+            self.line.pop_front();
+            self.queue_up(slot);
+        }
+    }
+
+    /// Unused grants go back at once: another queue may be waiting for them.
+    #[inline]
+    pub fn return_grants(&mut self, outbox: &mut Outbox) {
+        while let Some(slot) = self.granted.pop() {
+            if let Some(consumer) = self.seats.get_mut(slot as usize)
+                && let Grant::Held(held) = consumer.grant
+            {
+                consumer.grant = Grant::None;
+                outbox.to_channel(consumer.channel, ToChannel::Ungrant(consumer.id, held));
+            }
+        }
+    }
+
+    #[inline]
+    fn get(&mut self, seat: Seat) -> Option<&mut Consumer> {
+        self.seats.get_mut(seat.slot as usize).filter(|consumer| consumer.generation == seat.generation)
+    }
+
+    #[inline]
+    fn join_line(&mut self, slot: u32) {
+        if !std::mem::replace(&mut self.seats[slot as usize].in_line, true) {
+            self.queue_up(slot);
+        }
+    }
+
+    #[inline]
+    fn queue_up(&mut self, slot: u32) {
+        let priority = self.seats[slot as usize].priority;
+        let goes_first = |other: &u32| self.seats[*other as usize].priority >= priority;
+        if self.line.back().is_none_or(goes_first) {
+            self.line.push_back(slot);
+        } else {
+            self.line.insert(self.line.partition_point(goes_first), slot);
+        }
+    }
+
+    fn elect(&mut self) {
+        if self.sharing != Sharing::Everyone {
+            let rank = |consumer: &Consumer| {
+                let priority = if self.sharing == Sharing::SingleActiveByPriority { consumer.priority } else { 0 };
+                (priority, self.generation.wrapping_sub(consumer.generation))
+            };
+            self.successor = self.seats.iter().max_by_key(|(_, consumer)| rank(consumer)).map(|(slot, _)| slot as u32);
+            self.hand_over();
+        }
+    }
+
+    fn hand_over(&mut self) {
+        if self.active.is_none_or(|slot| self.seats[slot as usize].unacked == 0) {
+            self.active = self.successor;
+        }
+        if let Some(slot) = self.active {
+            self.join_line(slot);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Messages that have died in this queue and are on their way to others.
+//!
+//! The queue holds on to each, outside its length limit, until every target has stored it. So a
+//! crash may duplicate a dead letter, but can't lose it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use super::{Context, DeadLetter, Queue};
+use crate::limits::DEAD_LETTER_WINDOW_BYTES;
+use crate::model::{DeathReason, DeliveryLimit, lane_of};
+use crate::store::Mark;
+
+#[derive(Default)]
+pub(super) struct DeadLetters {
+    /// In the order of their deaths.
+    waiting: VecDeque<(Range<u64>, DeathReason)>,
+    sent: BTreeMap<u64, Sent>,
+    sent_bytes: usize,
+}
+
+struct Sent {
+    reason: DeathReason,
+    bytes: usize,
+    /// Targets that haven't stored it yet.
+    targets: usize,
+}
+
+impl DeadLetters {
+    pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
+        let sent = self.sent.iter().map(|(&sequence, sent)| (sequence..sequence + 1, sent.reason));
+        sent.chain(self.waiting.iter().cloned()).map(|(range, reason)| (range, Mark::Dead(reason)))
+    }
+
+    /// The next one to send, if the window has room.
+    fn next(&self, crowded: bool) -> Option<(u64, DeathReason)> {
+        let room = self.sent.is_empty() || (!crowded && self.sent_bytes < DEAD_LETTER_WINDOW_BYTES);
+        self.waiting.front().filter(|_| room).map(|(range, reason)| (range.start, *reason))
+    }
+
+    fn pop(&mut self) {
+        self.waiting[0].0.start += 1;
+        self.waiting.pop_front_if(|(range, _)| range.is_empty());
+    }
+}
+
+impl Queue {
+    /// Held messages die: they are dead-lettered if the queue has an exchange for that.
+    pub(super) fn condemn(&mut self, range: Range<u64>, reason: DeathReason, context: &mut Context<'_>) {
+        let Some(letters) = &mut self.dead_letters else { return self.discard(range, context) };
+        match letters.waiting.back_mut() {
+            Some((last, last_reason)) if (last.end, *last_reason) == (range.start, reason) => last.end = range.end,
+            _ => letters.waiting.push_back((range.clone(), reason)),
+        }
+        self.log(range, Mark::Dead(reason), context);
+    }
+
+    #[inline]
+    pub fn has_dead_letters(&self) -> bool {
+        self.dead_letters.as_ref().is_some_and(|letters| !letters.waiting.is_empty())
+    }
+
+    /// The next dead letter, to be followed by [`Queue::handle_dead_letter_routed`]. In a `crowded`
+    /// shard a queue has only one on its way at a time.
+    pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
+        loop {
+            let (sequence, reason) = self.dead_letters.as_ref()?.next(crowded)?;
+            let found = self.open(sequence, context).ok()?;
+            self.dead_letters.as_mut()?.pop();
+            match found {
+                Some(position) => {
+                    let (record, route) =
+                        (self.lanes[lane_of(sequence)].record(position), self.settings.dead_letter.as_ref()?);
+                    return Some(DeadLetter::new(sequence, record, reason, name, route, context.now));
+                }
+                None => self.discard(sequence..sequence + 1, context),
+            }
+        }
+    }
+
+    /// Returns whether the message is lost for want of a target.
+    pub fn handle_dead_letter_routed(
+        &mut self,
+        letter: &DeadLetter,
+        targets: usize,
+        context: &mut Context<'_>,
+    ) -> bool {
+        let (sequence, reason, bytes) = (letter.sequence, letter.reason, letter.record.len());
+        if let Some(letters) = self.dead_letters.as_mut().filter(|_| targets > 0) {
+            letters.sent.insert(sequence, Sent { reason, bytes, targets });
+            letters.sent_bytes += bytes;
+            return false;
+        }
+        let spared = reason == DeathReason::DeliveryLimit
+            && matches!(self.settings.delivery_limit, Some(DeliveryLimit::IfRouted(_)));
+        if spared {
+            self.requeue_uncounted(sequence)
+        } else {
+            self.discard(sequence..sequence + 1, context)
+        }
+        !spared
+    }
+
+    /// One of a dead letter's targets has stored it.
+    pub fn handle_dead_letter_stored(&mut self, sequence: u64, context: &mut Context<'_>) {
+        let Some(letters) = &mut self.dead_letters else { return };
+        let Some(sent) = letters.sent.get_mut(&sequence) else { return };
+        sent.targets -= 1;
+        if sent.targets == 0 {
+            letters.sent_bytes -= sent.bytes;
+            letters.sent.remove(&sequence);
+            self.discard(sequence..sequence + 1, context);
+        }
+    }
+}

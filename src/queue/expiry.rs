@@ -1,0 +1,126 @@
+//! Time to live, of messages and of the queue itself. Only a lane's head expires.
+
+use smallvec::SmallVec;
+
+use super::priority::REFUSED_LANE;
+use super::serve::{Interrupted, TurnBudget};
+use super::{Context, Queue};
+use crate::model::{DeathReason, Millis, NEVER, Record, lane_of};
+
+/// A new message is offered to consumers once before it can expire, which gives a time to live of
+/// 0 its meaning. The offer lapses if the queue doesn't get to it within this time.
+const GRACE_MS: u64 = 50;
+
+/// Exists once a queue has a time to live, or has had a message with one.
+#[derive(Default)]
+pub(super) struct Expiry {
+    lanes: SmallVec<[LaneExpiry; 1]>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct LaneExpiry {
+    /// Messages from here on haven't been offered yet.
+    offered_end: u64,
+    /// The head when it was last looked at, and its deadline: no need to read it again before then.
+    head: Option<(u64, Millis)>,
+}
+
+/// Tells which of a lane's messages have expired.
+#[derive(Clone, Copy)]
+pub(super) struct ExpiryClock {
+    now: Millis,
+    queue_ttl_ms: Option<u64>,
+    offered_end: u64,
+}
+
+impl ExpiryClock {
+    #[inline]
+    fn deadline(self, sequence: u64, record: Record<'_>) -> Millis {
+        let Some(ttl_ms) = self.queue_ttl_ms.into_iter().chain(record.ttl_ms()).min() else { return NEVER };
+        // A record's time is rounded down, and nothing may expire early.
+        let deadline = if ttl_ms == 0 { 0 } else { record.time() + ttl_ms + 1 };
+        if sequence >= self.offered_end { deadline.max(record.time() + GRACE_MS) } else { deadline }
+    }
+
+    #[inline]
+    pub fn has_expired(self, sequence: u64, record: Record<'_>) -> bool {
+        self.deadline(sequence, record) <= self.now
+    }
+}
+
+impl Queue {
+    /// When the queue next needs serving even if nothing happens to it.
+    #[inline]
+    pub fn deadline(&self) -> Millis {
+        let heads = self.expiry.iter().flat_map(|expiry| &expiry.lanes).filter_map(|lane| lane.head);
+        heads.map(|(_, deadline)| deadline).fold(self.lease_end(), Millis::min)
+    }
+
+    /// When the queue is deleted for want of use.
+    #[inline]
+    pub fn lease_end(&self) -> Millis {
+        self.settings
+            .expires_ms
+            .filter(|_| self.consumers.is_empty())
+            .map_or(NEVER, |expires_ms| self.last_used + expires_ms + 1)
+    }
+
+    #[inline]
+    pub(super) fn expiry_clock(&self, sequence: u64, now: Millis) -> Option<ExpiryClock> {
+        let offered_end = self.expiry.as_ref()?.lanes.get(lane_of(sequence)).map_or(0, |lane| lane.offered_end);
+        Some(ExpiryClock { now, queue_ttl_ms: self.settings.message_ttl_ms, offered_end })
+    }
+
+    /// Consumers have had their chance at every message so far.
+    #[inline]
+    pub(super) fn end_grace(&mut self) {
+        let Some(expiry) = &mut self.expiry else { return };
+        expiry.lanes.resize(self.lanes.len(), LaneExpiry::default());
+        for (state, lane) in expiry.lanes.iter_mut().zip(&self.lanes) {
+            state.head = state.head.filter(|&(head, _)| head < state.offered_end);
+            state.offered_end = lane.next();
+        }
+    }
+
+    /// Afterwards no lane's head has expired.
+    #[inline]
+    pub(super) fn expire(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        let Some(expiry) = &mut self.expiry else { return Ok(()) };
+        expiry.lanes.resize(self.lanes.len(), LaneExpiry::default());
+        (0..self.lanes.len())
+            .filter(|&lane| lane != REFUSED_LANE)
+            .try_for_each(|lane| self.expire_lane(lane, budget, context))
+    }
+
+    fn expire_lane(
+        &mut self,
+        lane: usize,
+        budget: &mut TurnBudget,
+        context: &mut Context<'_>,
+    ) -> Result<(), Interrupted> {
+        let first_ready = self.lanes[lane].first_ready();
+        let known = self.known_head(lane);
+        if known.is_some_and(|(head, deadline)| Some(head) == first_ready && deadline > context.now) {
+            return Ok(());
+        }
+        *known = None;
+        while let Some(head) = self.head_of(lane, context)?
+            && let Some(clock) = self.expiry_clock(head.sequence, context.now)
+        {
+            let deadline = clock.deadline(head.sequence, self.lanes[lane].record(head));
+            if deadline > context.now {
+                *self.known_head(lane) = Some((head.sequence, deadline));
+                break;
+            }
+            budget.check()?;
+            let taken = self.lanes[lane].take(head, u64::MAX, |sequence, record| clock.has_expired(sequence, record));
+            budget.spend(0, taken.range.end - taken.range.start);
+            self.condemn(taken.range, DeathReason::Expired, context);
+        }
+        Ok(())
+    }
+
+    fn known_head(&mut self, lane: usize) -> &mut Option<(u64, Millis)> {
+        &mut self.expiry.get_or_insert_default().lanes[lane].head
+    }
+}

@@ -1,0 +1,321 @@
+//! One lane of a queue: a log of messages addressed by sequence number.
+//!
+//! A live message is in exactly one of three states. From the cursor on it is *fresh*. Below the
+//! cursor it is *held* (by a consumer, or as a dead letter) or *returned*. Fresh and returned
+//! messages are ready, and leave in the order of their numbers.
+
+use std::ops::Range;
+
+use super::shelf::{Place, Shelf};
+use crate::limits::READ_AHEAD_EXTENTS;
+use crate::mail::Parcel;
+use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane};
+use crate::store::{Damage, Extent, LaneState, Loaded, RecoveredLane, Store, Tally};
+
+/// A message whose record is in memory. Good until the lane next changes.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    pub sequence: u64,
+    pub block: usize,
+}
+
+pub(super) enum Head {
+    Empty,
+    /// Asked for from disk.
+    Loading,
+    At(Position),
+}
+
+/// Messages that have just become held.
+pub(super) struct Taken {
+    pub range: Range<u64>,
+    /// Where in their block their records are.
+    pub part: Range<usize>,
+    /// Whether they had been delivered before, and whether they may have been.
+    pub returned: bool,
+    pub redelivered: bool,
+}
+
+/// How a lane asks for its extents.
+pub(super) struct Loader<'a> {
+    pub store: &'a mut Store,
+    pub queue: StoreId,
+}
+
+#[derive(Default)]
+pub(super) struct Lane {
+    pub shelf: Shelf,
+    cursor: u64,
+    next: u64,
+    held: SeqSet,
+    returned: SeqSet,
+    /// Returned messages that no client has seen.
+    unseen: SeqSet,
+    doubtful_below: u64,
+    fresh: Tally,
+    /// An estimate if messages came back whose records were only on disk.
+    returned_body_bytes: u64,
+    /// No message from here on outlives a restart, so what becomes of them needn't be logged.
+    pub lasting_end: u64,
+}
+
+impl Lane {
+    pub fn new(number: usize) -> Self {
+        let first = first_of_lane(number);
+        Self { cursor: first, next: first, shelf: Shelf::restore(Vec::new(), first), ..Self::default() }
+    }
+
+    pub fn restore(RecoveredLane { state, extents, unsettled, fresh }: RecoveredLane) -> Self {
+        Self {
+            shelf: Shelf::restore(extents, state.next),
+            cursor: state.cursor,
+            next: state.next,
+            returned: state.unsettled,
+            doubtful_below: state.doubtful_below,
+            fresh,
+            returned_body_bytes: unsettled.body_bytes,
+            lasting_end: state.next,
+            ..Self::default()
+        }
+    }
+
+    pub fn state(&self) -> LaneState {
+        let mut unsettled = self.held.clone();
+        self.returned.runs().for_each(|run| unsettled.insert(run));
+        LaneState { cursor: self.cursor, next: self.next, doubtful_below: self.doubtful_below, unsettled }
+    }
+
+    #[inline]
+    pub fn ready(&self) -> Tally {
+        Tally {
+            messages: self.fresh.messages + self.returned.len(),
+            body_bytes: self.fresh.body_bytes + self.returned_body_bytes,
+        }
+    }
+
+    #[inline]
+    pub fn next(&self) -> u64 {
+        self.next
+    }
+
+    pub fn returned(&self) -> &SeqSet {
+        &self.returned
+    }
+
+    pub fn unseen(&self) -> &SeqSet {
+        &self.unseen
+    }
+
+    /// At most this many of the range's messages are live: exactly so, unless it has gaps.
+    pub fn live_in(&self, range: Range<u64>) -> u64 {
+        live_in(range, self.cursor, [&self.held, &self.returned])
+    }
+
+    #[inline]
+    pub fn append(&mut self, records: Parcel<'_>, tally: Tally, share: bool) -> Range<u64> {
+        let range = self.next..self.next + tally.messages;
+        self.shelf.append(range.clone(), records, share, self.cursor);
+        self.next = range.end;
+        self.fresh += tally;
+        range
+    }
+
+    /// The number that the next ready message has, or lies beyond.
+    #[inline]
+    pub fn first_ready(&self) -> Option<u64> {
+        self.returned.first().or((self.cursor < self.next).then_some(self.cursor))
+    }
+
+    #[inline]
+    pub fn head(&mut self, loader: &mut Loader<'_>) -> Head {
+        while let Some(sequence) = self.first_ready() {
+            match self.open(sequence, loader) {
+                Head::Empty => {}
+                found => return found,
+            }
+        }
+        Head::Empty
+    }
+
+    /// Finds one live message. If there is none, the lane forgets it and the rest of its gap.
+    #[inline]
+    pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Head {
+        match self.shelf.locate(sequence) {
+            Place::Block(block) => Head::At(Position { sequence, block }),
+            Place::Extent(at) => {
+                self.shelf.start_loading(at..at + 1).for_each(|extent| loader.store.load(loader.queue, extent));
+                Head::Loading
+            }
+            Place::Gap(end) => {
+                self.returned.remove(sequence..end);
+                self.unseen.remove(sequence..end);
+                if sequence == self.cursor {
+                    self.cursor = end.min(self.next);
+                }
+                self.correct_tallies();
+                Head::Empty
+            }
+        }
+    }
+
+    pub fn read_ahead(&mut self, loader: &mut Loader<'_>) {
+        if self.cursor < self.shelf.stored_end {
+            let at = self.shelf.extent_from(self.cursor);
+            self.shelf
+                .start_loading(at..at + 1 + READ_AHEAD_EXTENTS)
+                .for_each(|extent| loader.store.load(loader.queue, extent));
+        }
+    }
+
+    pub fn record(&mut self, position: Position) -> Record<'_> {
+        self.shelf.blocks[position.block].record(position.sequence)
+    }
+
+    /// Holds the ready message at `from`, and up to `most - 1` after it for as long as `more` says so.
+    #[inline]
+    pub fn take(&mut self, from: Position, most: u64, mut more: impl FnMut(u64, Record<'_>) -> bool) -> Taken {
+        let (first, block) = (from.sequence, &mut self.shelf.blocks[from.block]);
+        let mut end = block.range.end.min(first.saturating_add(most));
+        let mut returned = first < self.cursor;
+        if returned {
+            end = self.returned.first_run_in(first..end).map_or(end, |run| run.end);
+            // A run has one redelivered flag.
+            if let Some(unseen) = self.unseen.first_run_in(first..end) {
+                returned = unseen.start > first;
+                end = if returned { unseen.start } else { unseen.end };
+            }
+        }
+        if first < self.doubtful_below {
+            end = end.min(self.doubtful_below);
+        }
+
+        let start = block.offset_of(first);
+        let (mut tally, mut bytes) = (Tally::default(), 0);
+        for (sequence, record) in (first..end).zip(Records(&block.bytes()[start..])) {
+            if sequence > first && !more(sequence, record) {
+                break;
+            }
+            tally += Tally::of(record);
+            bytes += record.as_bytes().len();
+        }
+        let range = first..first + tally.messages;
+        block.set_bookmark(range.end, start + bytes);
+
+        if first < self.cursor {
+            self.returned.remove(range.clone());
+            self.unseen.remove(range.clone());
+            self.returned_body_bytes = self.returned_body_bytes.saturating_sub(tally.body_bytes);
+        } else {
+            self.cursor = range.end;
+            self.fresh = self.fresh.minus(tally);
+        }
+        self.correct_tallies();
+        self.held.insert(range.clone());
+        Taken { range, part: start..start + bytes, returned, redelivered: returned || first < self.doubtful_below }
+    }
+
+    /// Held messages are gone for good.
+    #[inline]
+    pub fn settle(&mut self, range: Range<u64>) {
+        self.held.remove(range.clone());
+        self.shelf.release(range);
+    }
+
+    /// Held messages become ready again, in their old places.
+    pub fn put_back(&mut self, range: Range<u64>, seen: bool) {
+        self.held.remove(range.clone());
+        self.returned.insert(range.clone());
+        self.returned_body_bytes += self.body_bytes_in(range.clone());
+        if !seen {
+            self.mark_unseen(range);
+        }
+    }
+
+    pub fn mark_unseen(&mut self, range: Range<u64>) {
+        self.returned.runs_in(range).for_each(|run| self.unseen.insert(run));
+    }
+
+    pub fn mark_seen(&mut self, range: Range<u64>) {
+        self.unseen.remove(range);
+    }
+
+    /// Holds returned messages without reading them.
+    pub fn hold(&mut self, range: Range<u64>) {
+        self.returned.remove(range.clone());
+        self.unseen.remove(range.clone());
+        self.returned_body_bytes = self.returned_body_bytes.saturating_sub(self.body_bytes_in(range.clone()));
+        self.held.insert(range);
+        self.correct_tallies();
+    }
+
+    /// Drops all ready messages, and returns their ranges.
+    pub fn purge(&mut self) -> Vec<Range<u64>> {
+        let purged =
+            self.returned.runs().chain(Some(self.cursor..self.next).filter(|fresh| !fresh.is_empty())).collect();
+        (self.returned, self.unseen, self.cursor) = (SeqSet::default(), SeqSet::default(), self.next);
+        self.correct_tallies();
+        self.shelf.recount(|range| self.held.count_in(range));
+        purged
+    }
+
+    /// Returns the damage that the load has found, if the extent still matters.
+    pub fn handle_loaded(&mut self, extent: &Extent, loaded: Loaded) -> Option<Damage> {
+        let shelved = self.shelf.loading_extent(extent)?;
+        if let Some(damage) = loaded.damage {
+            shelved.tally = shelved.tally.minus(damage.lost);
+            self.forget_lost(extent.range(), damage.lost);
+        }
+        let blocks = loaded.blocks.into_iter().map(|block| {
+            let live = live_in(block.range.clone(), self.cursor, [&self.held, &self.returned]);
+            (block, live)
+        });
+        self.shelf.finish_loading(extent.range(), blocks);
+        loaded.damage
+    }
+
+    pub fn forget_lost(&mut self, range: Range<u64>, lost: Tally) {
+        if range.end > self.cursor {
+            self.fresh = self.fresh.minus(lost);
+        }
+    }
+
+    /// Estimates and damage can put a tally out; it is exact again once its messages are gone.
+    #[inline]
+    fn correct_tallies(&mut self) {
+        if self.cursor == self.next {
+            self.fresh = Tally::default();
+        }
+        if self.returned.is_empty() {
+            self.returned_body_bytes = 0;
+        }
+    }
+
+    fn body_bytes_in(&mut self, mut range: Range<u64>) -> u64 {
+        let mut body_bytes = 0;
+        while !range.is_empty() {
+            let end = match self.shelf.locate(range.start) {
+                Place::Block(at) => {
+                    let block = &mut self.shelf.blocks[at];
+                    let (end, offset) = (range.end.min(block.range.end), block.offset_of(range.start));
+                    block.set_bookmark(range.start, offset);
+                    let records = Records(&block.bytes()[offset..]).take((end - range.start) as usize);
+                    body_bytes += records.map(|record| record.body().len() as u64).sum::<u64>();
+                    end
+                }
+                Place::Extent(at) => {
+                    let Extent { end, tally, .. } = self.shelf.extents[at].extent;
+                    body_bytes += (range.end.min(end) - range.start) * tally.body_bytes / tally.messages.max(1);
+                    end
+                }
+                Place::Gap(end) => end,
+            };
+            range.start = end;
+        }
+        body_bytes
+    }
+}
+
+fn live_in(range: Range<u64>, cursor: u64, below_cursor: [&SeqSet; 2]) -> u64 {
+    let fresh = range.end.saturating_sub(range.start.max(cursor));
+    fresh + below_cursor.iter().map(|set| set.count_in(range.clone())).sum::<u64>()
+}

@@ -1,0 +1,258 @@
+//! One queue: its messages, its consumers, and the features that its settings switch on.
+//!
+//! Commands only change the queue's state. [`Queue::serve`] then does whatever has become
+//! possible, once a turn, so that a burst of publishes leaves as one run.
+
+mod consumers;
+mod dead_letters;
+mod death;
+mod delivery_counts;
+mod expiry;
+mod lane;
+mod length;
+mod priority;
+mod requests;
+mod serve;
+mod shelf;
+mod spill;
+mod windows;
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use self::consumers::{Consumers, Sharing};
+use self::dead_letters::DeadLetters;
+pub use self::death::DeadLetter;
+use self::delivery_counts::DeliveryCounts;
+use self::expiry::Expiry;
+use self::lane::Lane;
+use self::priority::REFUSED_LANE;
+pub use self::requests::Reply;
+pub use self::shelf::Footprint;
+pub use self::spill::SpillOrder;
+pub use self::windows::Windows;
+use crate::mail::{Outbox, Outcome, Parcel, Prefetch};
+use crate::model::{
+    ChannelId, DeathReason, Millis, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId, Traits, lane_of,
+};
+use crate::store::{LogEntry, Mark, RecoveredQueue, Store, Tally};
+
+/// What a queue needs of its shard.
+pub struct Context<'a> {
+    pub now: Millis,
+    pub outbox: &'a mut Outbox,
+    pub store: &'a mut Store,
+    pub windows: &'a mut Windows,
+    /// Whether the cache has room for reading ahead.
+    pub read_ahead: bool,
+    /// While the broker stops, nothing leaves a queue.
+    pub stopping: bool,
+}
+
+/// Messages with the same traits, end to end.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    pub records: Parcel<'a>,
+    pub tally: Tally,
+    pub traits: Traits,
+    /// Whether the queue should keep a reference to the records, rather than a copy.
+    pub share: bool,
+}
+
+pub struct Queue {
+    id: QueueId,
+    store_id: StoreId,
+    /// By lane number, up to the highest that has had a message.
+    lanes: SmallVec<[Lane; 1]>,
+    consumers: Consumers,
+    /// Channels whose `basic.get` waits for the disk.
+    gets: VecDeque<ChannelId>,
+    /// Whether anything of the queue has been logged, and whether its state may differ from the last checkpoint's.
+    has_stored_state: bool,
+    changed: bool,
+    /// Whether messages beyond the length limit must go before any is delivered.
+    must_trim: bool,
+    /// Deliveries of high priority since the last ordinary one, in a quorum queue.
+    priority_streak: u8,
+    last_used: Millis,
+    expiry: Option<Box<Expiry>>,
+    delivery_counts: Option<Box<DeliveryCounts>>,
+    dead_letters: Option<Box<DeadLetters>>,
+    settings: QueueSettings,
+}
+
+impl Queue {
+    pub fn new(id: QueueId, store_id: StoreId, settings: QueueSettings, now: Millis) -> Self {
+        let sharing = match (settings.single_active_consumer, settings.kind) {
+            (false, _) => Sharing::Everyone,
+            (true, QueueType::Classic) => Sharing::SingleActive,
+            (true, QueueType::Quorum) => Sharing::SingleActiveByPriority,
+        };
+        Self {
+            id,
+            store_id,
+            lanes: SmallVec::new(),
+            consumers: Consumers::new(sharing),
+            gets: VecDeque::new(),
+            has_stored_state: false,
+            changed: false,
+            must_trim: false,
+            priority_streak: 0,
+            last_used: now,
+            expiry: settings.message_ttl_ms.map(|_| Box::default()),
+            delivery_counts: (settings.kind == QueueType::Quorum).then(Box::default),
+            dead_letters: settings.dead_letter.as_ref().map(|_| Box::default()),
+            settings,
+        }
+    }
+
+    /// Takes over what the last run left. All that was unacknowledged is ready again.
+    pub fn restore(&mut self, RecoveredQueue { lanes, marks, expires }: RecoveredQueue, context: &mut Context<'_>) {
+        self.lanes = lanes.into_iter().map(Lane::restore).collect();
+        (self.has_stored_state, self.must_trim) = (true, true);
+        if expires {
+            self.expiry.get_or_insert_default();
+        }
+        for (range, mark) in marks {
+            let lane = lane_of(range.start);
+            for run in self.lanes[lane].returned().runs_in(range).collect::<Vec<_>>() {
+                match mark {
+                    Mark::Delivered(times) => self.restore_delivery_count(run, times),
+                    Mark::Dead(reason) => {
+                        self.lanes[lane].hold(run.clone());
+                        self.condemn(run, reason, context);
+                    }
+                    Mark::Settled => {}
+                }
+            }
+        }
+        self.enforce_delivery_limit_after_restart(context);
+    }
+
+    pub fn store_id(&self) -> StoreId {
+        self.store_id
+    }
+
+    pub fn settings(&self) -> &QueueSettings {
+        &self.settings
+    }
+
+    #[inline]
+    pub fn has_consumers(&self) -> bool {
+        !self.consumers.is_empty()
+    }
+
+    #[inline]
+    pub fn ready(&self) -> Tally {
+        let mut ready = Tally::default();
+        self.lanes
+            .iter()
+            .enumerate()
+            .filter(|(number, _)| *number != REFUSED_LANE)
+            .for_each(|(_, lane)| ready += lane.ready());
+        ready
+    }
+
+    #[inline]
+    pub fn footprint(&self) -> Footprint {
+        let mut footprint = Footprint::default();
+        self.lanes.iter().for_each(|lane| footprint += lane.shelf.footprint);
+        footprint
+    }
+
+    /// Whether such a message goes to the log, so that its confirm has to wait.
+    #[inline]
+    pub fn stores(&self, traits: Traits) -> bool {
+        self.settings.stored && (traits.persistent || self.settings.kind == QueueType::Quorum)
+    }
+
+    /// Adds to `refused` the positions of those of the messages that the queue has no room for.
+    #[inline]
+    pub fn publish(&mut self, arrival: Arrival<'_>, refused: &mut SeqSet, context: &mut Context<'_>) {
+        if self.refuses_overflow() {
+            self.publish_within_limit(arrival, refused, context);
+        } else {
+            self.append(self.lane_for(arrival.traits.priority), arrival, context);
+        }
+    }
+
+    #[inline]
+    pub fn settle(&mut self, seat: Seat, range: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
+        self.consumers.handle_settled(seat, (range.end - range.start) as u32);
+        match outcome {
+            Outcome::Ack => self.discard(range, context),
+            Outcome::Reject => self.condemn(range, DeathReason::Rejected, context),
+            Outcome::Requeue => self.requeue(range, context),
+            Outcome::Unseen { redelivered } => {
+                self.uncount_delivery(range.clone(), redelivered, context);
+                self.lanes[lane_of(range.start)].put_back(range, redelivered);
+            }
+        }
+    }
+
+    pub fn handle_grant(&mut self, seat: Seat, count: u32) {
+        self.consumers.handle_grant(seat, count);
+    }
+
+    pub fn set_prefetch(&mut self, seat: Seat, prefetch: Prefetch) {
+        self.consumers.set_prefetch(seat, prefetch);
+    }
+
+    pub fn resume(&mut self, seat: Seat) {
+        self.consumers.resume(seat);
+    }
+
+    #[inline]
+    fn append(&mut self, lane: usize, arrival: Arrival<'_>, context: &mut Context<'_>) {
+        while self.lanes.len() <= lane {
+            self.lanes.push(Lane::new(self.lanes.len()));
+        }
+        if arrival.traits.expires {
+            self.expiry.get_or_insert_default();
+        }
+        let range = self.lanes[lane].append(arrival.records, arrival.tally, arrival.share);
+        if self.stores(arrival.traits) {
+            self.lanes[lane].lasting_end = range.end;
+            self.has_stored_state = true;
+            let entry =
+                LogEntry::Messages { queue: self.store_id, first: range.start, records: arrival.records.share() };
+            context.store.append(entry, context.now);
+        }
+    }
+
+    /// Held messages are done with.
+    #[inline]
+    fn discard(&mut self, range: Range<u64>, context: &mut Context<'_>) {
+        self.lanes[lane_of(range.start)].settle(range.clone());
+        self.note_settled(range, context);
+    }
+
+    #[inline]
+    fn note_settled(&mut self, range: Range<u64>, context: &mut Context<'_>) {
+        if let Some(counts) = &mut self.delivery_counts {
+            counts.forget(range.clone());
+        }
+        if range.start < self.lanes[lane_of(range.start)].shelf.stored_end {
+            context.store.want_reclaim(context.now);
+        }
+        self.log(range, Mark::Settled, context);
+    }
+
+    #[inline]
+    fn log(&mut self, range: Range<u64>, mark: Mark, context: &mut Context<'_>) {
+        if range.start < self.lanes[lane_of(range.start)].lasting_end && self.settings.stored {
+            context.store.append(LogEntry::Mark { queue: self.store_id, range, mark }, context.now);
+        }
+    }
+
+    fn requeue(&mut self, range: Range<u64>, context: &mut Context<'_>) {
+        self.must_trim = true;
+        if self.delivery_counts.is_some() {
+            self.requeue_counted(range, context);
+        } else {
+            self.lanes[lane_of(range.start)].put_back(range, true);
+        }
+    }
+}

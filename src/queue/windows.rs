@@ -1,0 +1,100 @@
+//! How much this shard has delivered to each connection that hasn't reached the socket yet.
+//! A client that stops reading closes its window, and its messages stay in their queues.
+
+use std::collections::VecDeque;
+
+use hashbrown::HashMap;
+use slab::Slab;
+
+use crate::limits::{CREDIT_LOT_BYTES, DELIVERY_WINDOW_BYTES};
+use crate::model::{ConnectionId, QueueId, Seat};
+
+/// Every connection gets this much. It exceeds a lot, so credit for a closed window always comes.
+const FLOOR_BYTES: usize = 2 * CREDIT_LOT_BYTES;
+
+#[derive(Clone, Copy)]
+pub struct WindowId(u32);
+
+struct Window {
+    connection: ConnectionId,
+    in_flight_bytes: usize,
+    consumers: u32,
+    /// Consumers that found the window closed, in the order in which they will get another turn.
+    stalled: VecDeque<(QueueId, Seat)>,
+}
+
+pub struct Windows {
+    windows: Slab<Window>,
+    by_connection: HashMap<ConnectionId, WindowId, ahash::RandomState>,
+    /// What all windows hold beyond their floors, and the most that this may be.
+    excess_bytes: usize,
+    excess_limit_bytes: usize,
+}
+
+impl Windows {
+    pub fn new(excess_limit_bytes: usize) -> Self {
+        Self { windows: Slab::new(), by_connection: HashMap::default(), excess_bytes: 0, excess_limit_bytes }
+    }
+
+    pub(super) fn join(&mut self, connection: ConnectionId) -> WindowId {
+        let open = || {
+            WindowId(self.windows.insert(Window {
+                connection,
+                in_flight_bytes: 0,
+                consumers: 0,
+                stalled: VecDeque::new(),
+            }) as u32)
+        };
+        let id = *self.by_connection.entry(connection).or_insert_with(open);
+        self.windows[id.0 as usize].consumers += 1;
+        id
+    }
+
+    pub(super) fn leave(&mut self, id: WindowId) {
+        self.windows[id.0 as usize].consumers -= 1;
+        self.forget_if_unused(id);
+    }
+
+    #[inline]
+    pub(super) fn room_bytes(&self, id: WindowId) -> usize {
+        let size = if self.excess_bytes < self.excess_limit_bytes { DELIVERY_WINDOW_BYTES } else { FLOOR_BYTES };
+        size.saturating_sub(self.windows[id.0 as usize].in_flight_bytes)
+    }
+
+    #[inline]
+    pub(super) fn spend(&mut self, id: WindowId, bytes: usize) {
+        self.set_in_flight(id, |in_flight| in_flight + bytes);
+    }
+
+    pub(super) fn stall(&mut self, id: WindowId, queue: QueueId, seat: Seat) {
+        self.windows[id.0 as usize].stalled.push_back((queue, seat));
+    }
+
+    pub fn handle_credit(&mut self, connection: ConnectionId, bytes: usize) {
+        let id = self.by_connection[&connection];
+        self.set_in_flight(id, |in_flight| in_flight - bytes);
+        self.forget_if_unused(id);
+    }
+
+    /// The next consumer that waits for this connection's window, while it has room.
+    pub fn poll_stalled(&mut self, connection: ConnectionId) -> Option<(QueueId, Seat)> {
+        let id = *self.by_connection.get(&connection).filter(|id| self.room_bytes(**id) > 0)?;
+        self.windows[id.0 as usize].stalled.pop_front()
+    }
+
+    #[inline]
+    fn set_in_flight(&mut self, id: WindowId, change: impl FnOnce(usize) -> usize) {
+        let in_flight = &mut self.windows[id.0 as usize].in_flight_bytes;
+        self.excess_bytes -= in_flight.saturating_sub(FLOOR_BYTES);
+        *in_flight = change(*in_flight);
+        self.excess_bytes += in_flight.saturating_sub(FLOOR_BYTES);
+    }
+
+    fn forget_if_unused(&mut self, id: WindowId) {
+        let window = &self.windows[id.0 as usize];
+        if window.consumers == 0 && window.in_flight_bytes == 0 {
+            self.by_connection.remove(&window.connection);
+            self.windows.remove(id.0 as usize);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! What the machine offers, and whether that is enough.
+
+use std::io;
+
+use rustix::io_uring::{io_uring_params, io_uring_setup};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use super::StartError;
+use crate::limits::{KIB, REFUSED_CONNECTIONS};
+
+/// Three rings, an event counter, a doorbell's two ends, and the files of the disk's threads.
+const DESCRIPTORS_PER_SHARD: usize = 12;
+const OTHER_DESCRIPTORS: usize = 16;
+const CONNECTIONS_PER_SHARD_MIN: usize = 4;
+/// glommio refuses to start with less.
+const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
+
+/// The CPUs in this process's affinity mask.
+pub fn allowed_cpus() -> Vec<usize> {
+    core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id).collect()
+}
+
+/// The machine's memory, or the limit of this process's control group if that is less.
+pub fn memory_bytes() -> u64 {
+    let mut system =
+        System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
+    let own = sysinfo::get_current_pid().ok().and_then(|pid| {
+        system.refresh_processes_specifics(
+            sysinfo::ProcessesToUpdate::Some(&[pid]),
+            false,
+            sysinfo::ProcessRefreshKind::nothing(),
+        );
+        system.process(pid)?.cgroup_limits()
+    });
+    own.map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
+}
+
+pub(super) fn random() -> u128 {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+        .expect("every kernel with io_uring has getrandom");
+    u128::from_le_bytes(bytes)
+}
+
+/// Raises a soft limit to the hard one, and returns it.
+fn raise(resource: Resource) -> u64 {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
+    if raised { maximum } else { current }.unwrap_or(u64::MAX)
+}
+
+/// How many connections the limit on open files leaves room for.
+pub(super) fn connection_limit(shards: usize, addresses: usize) -> Result<usize, StartError> {
+    let limit = raise(Resource::Nofile) as usize;
+    let reserved = OTHER_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
+    let needed = reserved + shards * CONNECTIONS_PER_SHARD_MIN;
+    if limit < needed {
+        let remedy = format!(
+            "Raise it to {needed} and one more for each connection (ulimit -n, LimitNOFILE=), or use fewer --shards"
+        );
+        return Err(StartError::new(
+            format!("the limit on open files is {limit}, too low for {shards} shards"),
+            remedy,
+        ));
+    }
+    Ok(limit - reserved)
+}
+
+/// glommio would panic, or exit with a message that helps nobody.
+pub(super) fn check_io_uring() -> Result<(), StartError> {
+    let memlock = raise(Resource::Memlock);
+    if memlock < MEMLOCK_MIN_BYTES {
+        let cause = format!("the limit on locked memory is {} KiB, too low for io_uring", memlock / KIB as u64);
+        return Err(StartError::new(
+            cause,
+            "Raise it to 8192 KiB (ulimit -l, LimitMEMLOCK=, docker run --ulimit memlock=)",
+        ));
+    }
+    #[allow(unsafe_code)]
+    // SAFETY: with default parameters the call refers to no other descriptor, and the ring is never used.
+    let ring = unsafe { io_uring_setup(1, &mut io_uring_params::default()) };
+    ring.map(drop).map_err(|error| {
+        let remedy = "shardmq needs Linux 5.8 or later with the sysctl kernel.io_uring_disabled at 0. In a container, \
+                      use a seccomp profile that allows io_uring_setup, io_uring_enter and io_uring_register";
+        StartError::new(format!("io_uring is not available: {}", io::Error::from(error)), remedy)
+    })
+}

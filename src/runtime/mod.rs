@@ -1,0 +1,32 @@
+//! Where the shards meet the machine: pinned glommio executors, sockets, the disk, and the channels
+//! between threads. No other module knows of any of these.
+
+mod clock;
+mod driver;
+mod executor;
+mod folder;
+mod host;
+mod index_file;
+mod listeners;
+pub mod mesh;
+mod server;
+mod sockets;
+mod workers;
+
+pub use folder::Folder;
+pub use host::{allowed_cpus, memory_bytes};
+pub use server::{Config, run};
+
+/// Why the broker can't start, and what to do about it.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}. {remedy}")]
+pub struct StartError {
+    cause: String,
+    remedy: String,
+}
+
+impl StartError {
+    pub fn new(cause: impl ToString, remedy: impl ToString) -> Self {
+        Self { cause: cause.to_string(), remedy: remedy.to_string() }
+    }
+}

@@ -1,0 +1,204 @@
+//! One core's share of the broker: its connections, its queues, its copy of the catalog and its store.
+//!
+//! A shard has no I/O and no clock. Its driver tells it the time and gives it inputs (`handle_*`),
+//! calls [`Shard::run`], and carries out what it then finds (`poll_*`).
+
+mod connections;
+mod inbox;
+mod memory;
+mod queues;
+mod receipts;
+mod sequencer;
+mod stop;
+mod storage;
+mod timers;
+mod transfers;
+
+use std::collections::VecDeque;
+use std::io;
+
+use self::connections::Connections;
+use self::memory::Memory;
+use self::queues::Queues;
+use self::receipts::Receipts;
+use self::sequencer::Sequencer;
+use self::stop::Stop;
+use self::timers::{Timer, Timers};
+use self::transfers::Transfers;
+use crate::catalog::{Catalog, Change, Definition};
+use crate::connection::{self, Commons};
+use crate::limits::Budget;
+use crate::mail::{Batch, Outbox};
+use crate::model::{Millis, ShardId};
+use crate::queue::{self, Windows};
+use crate::store::{self, Disk, Index, Owner, Recovered, Store};
+
+/// How often one `run` handles the mail that the shard sends itself. A declaration takes four rounds.
+const ROUNDS_MAX: usize = 8;
+
+/// What a shard starts from.
+pub struct Seed {
+    id: ShardId,
+    shards: usize,
+    budget: Budget,
+    definitions: Vec<Change>,
+    recovered: Recovered,
+    secret: u128,
+}
+
+/// The durable definitions in a folder's index, as the changes that restore them.
+pub fn restore_definitions(index: &Index) -> io::Result<Vec<Change>> {
+    Definition::restore(&index.definitions)
+        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "a stored definition is unreadable"))
+}
+
+/// Recovers a data folder, and divides it among `shards`. `random` gives secrets.
+pub fn recover(
+    disk: &dyn Disk,
+    shards: usize,
+    budget: Budget,
+    mut random: impl FnMut() -> u128,
+) -> io::Result<Vec<Seed>> {
+    let index = Index::read(disk)?;
+    let definitions = restore_definitions(&index)?;
+    let owners = definitions.iter().filter_map(Change::stored_queue).map(|(id, spec)| {
+        (id, Owner { shard: ShardId::owner_of(&spec.vhost, &spec.name, shards), name: spec.name.clone() })
+    });
+    let recovered = store::recover(disk, index, &owners.collect(), shards, budget.log_bytes, random() as u64)?;
+    let seed =
+        |(id, recovered)| Seed { id, shards, budget, definitions: definitions.clone(), recovered, secret: random() };
+    Ok(ShardId::all(shards).zip(recovered).map(seed).collect())
+}
+
+/// All that a queue or a connection may use while it is borrowed from the shard.
+struct Services {
+    now: Millis,
+    catalog: Catalog,
+    outbox: Outbox,
+    store: Store,
+    windows: Windows,
+    commons: Commons,
+    memory: Memory,
+    timers: Timers,
+    stop: Stop,
+}
+
+impl Services {
+    #[inline]
+    fn for_queue(&mut self) -> queue::Context<'_> {
+        queue::Context {
+            now: self.now,
+            outbox: &mut self.outbox,
+            store: &mut self.store,
+            windows: &mut self.windows,
+            read_ahead: self.memory.allows_read_ahead(),
+            stopping: self.stop != Stop::Running,
+        }
+    }
+
+    #[inline]
+    fn for_connection(&mut self) -> connection::Context<'_> {
+        connection::Context {
+            now: self.now,
+            catalog: &self.catalog,
+            outbox: &mut self.outbox,
+            commons: &mut self.commons,
+        }
+    }
+}
+
+pub struct Shard {
+    id: ShardId,
+    services: Services,
+    connections: Connections,
+    queues: Queues,
+    /// Batches that are ahead of this shard's catalog, and those behind them from the same sender.
+    held_batches: VecDeque<Batch>,
+    receipts: Receipts,
+    transfers: Transfers,
+    sequencer: Option<Sequencer>,
+    disk_is_low: bool,
+    /// How many shards have said that they are quiet.
+    quiet_shards: usize,
+}
+
+impl Shard {
+    pub fn new(Seed { id, shards, budget, definitions, recovered, secret }: Seed, now: Millis) -> Self {
+        let Recovered { run, store, queues: mut stored } = recovered;
+        let catalog = Catalog::new(shards, run, &definitions);
+        let own: Vec<_> = catalog.queues().map(|queue| queue.id).filter(|queue| queue.shard == id).collect();
+        let mut shard = Self {
+            id,
+            connections: Connections::default(),
+            queues: Queues::default(),
+            held_batches: VecDeque::new(),
+            receipts: Receipts::new(catalog.version()),
+            transfers: Transfers::default(),
+            sequencer: (id == ShardId::SEQUENCER).then(|| Sequencer::new(shards, catalog.version())),
+            disk_is_low: false,
+            quiet_shards: 0,
+            services: Services {
+                now,
+                catalog,
+                outbox: Outbox::new(id, shards),
+                store,
+                windows: Windows::new(budget.transit_bytes),
+                commons: Commons::new(budget, secret),
+                memory: Memory::new(budget),
+                timers: Timers::default(),
+                stop: Stop::Running,
+            },
+        };
+        own.into_iter().for_each(|queue| shard.create_queue(queue, &mut stored));
+        shard
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, now: Millis) {
+        self.services.now = now;
+    }
+
+    /// Does a bounded amount of the work that the inputs so far have made possible.
+    pub fn run(&mut self) {
+        self.queues.start_turn();
+        while let Some(timer) = self.services.timers.poll_due(self.services.now) {
+            match timer {
+                Timer::Connection(slot) => self.handle_connection_timer(slot),
+                Timer::Queue(slot) => self.queues.handle_timer(slot),
+                Timer::Transfer(tag) => self.retry_transfer(tag),
+            }
+        }
+        for _ in 0..ROUNDS_MAX {
+            if let Some(batch) = self.poll_batch(self.id) {
+                self.handle_batch(batch);
+            }
+            self.serve_queues();
+            self.release_if_roomy();
+            self.release_publishers();
+            if !self.services.outbox.has_mail_for(self.id) {
+                break;
+            }
+        }
+        self.advance_stop();
+        self.drive_store();
+    }
+
+    /// The mail for another shard.
+    pub fn poll_batch(&mut self, to: ShardId) -> Option<Batch> {
+        self.services.outbox.seal(to, self.services.catalog.version())
+    }
+
+    /// Whether `run` has more to do right away.
+    pub fn has_work(&self) -> bool {
+        self.services.outbox.has_mail_for(self.id) || self.queues.has_work() || self.connections.has_news()
+    }
+
+    /// When `run` next has something to do if no input comes.
+    pub fn deadline(&self) -> Millis {
+        self.services.timers.deadline().min(self.services.store.deadline())
+    }
+}
