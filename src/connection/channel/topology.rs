@@ -74,12 +74,12 @@ impl Channel {
             }
             return Ok(());
         }
-        let invalid_type =
-            || ReplyCode::PreconditionFailed.because(format!("invalid exchange type '{}'", declare.kind));
+        let unknown_type =
+            || ReplyCode::PreconditionFailed.because(format!("unknown exchange type '{}'", declare.kind));
         let spec = ExchangeSpec {
             vhost: context.catalog.vhost_name(session.vhost).clone(),
             name: name.into(),
-            kind: ExchangeKind::parse(declare.kind).ok_or_else(invalid_type)?,
+            kind: ExchangeKind::parse(declare.kind).ok_or_else(unknown_type)?,
             durable: declare.durable,
             auto_delete: declare.auto_delete,
             internal: declare.internal,

@@ -12,10 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::eventually;
 
-pub const BINARY: &str = match option_env!("CARGO_BIN_EXE_shardmq") {
-    Some(path) => path,
-    None => "shardmq",
-};
+pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmq");
 
 /// A command that the `SHARDMQ_` variables of whoever runs the tests can't influence.
 pub fn command(program: &str) -> Command {
