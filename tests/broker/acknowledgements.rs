@@ -199,7 +199,7 @@ fn a_consumer_timeout_applies_where_it_is_asked_for(broker: &Broker) {
         assert_eq!(close.reply_code, 406);
         assert!(text.starts_with(&reply_text(406, "delivery acknowledgement on channel 1 timed out")), "{text}");
         client.send(1, ChannelCloseOk {});
-        assert!(channel.await_message(&queue).redelivered);
+        assert!(broker.channel().await_message(&queue).redelivered);
     }
 
     channel.ack(held.tag);
