@@ -10,7 +10,7 @@ use crate::model::ShardId;
 /// Writes are whole blocks, so a torn one can't reach what an earlier one has synced.
 pub const BLOCK_BYTES: usize = 4096;
 
-/// Names a segment, or one use of a log file. Never reused; later ones of a queue compare greater.
+/// Names a segment, or one use of a log file. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId {
     /// How many times the broker had been started on this folder.

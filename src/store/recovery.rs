@@ -3,6 +3,7 @@
 //! Nothing that the folder says is changed until one commit of the index, so a crash during
 //! recovery only makes the next start do it again.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::ops::Range;
@@ -114,7 +115,8 @@ pub(super) fn live_extents(
 ) -> HashMap<StoreId, Vec<Extent>> {
     let mut segments: Vec<_> = index.segments.iter().collect();
     // A rewritten extent overlaps its sources, and wins if it is newer and its file exists.
-    segments.sort_by_key(|(id, _)| std::cmp::Reverse((files.contains_key(&FileName::Segment(**id)), **id)));
+    // Recovery's segments have serial 0 and the number of the queue's former shard, which says nothing of age.
+    segments.sort_by_key(|(id, _)| Reverse((files.contains_key(&FileName::Segment(**id)), id.run, id.serial)));
     let mut chosen: HashMap<StoreId, BTreeMap<u64, Extent>> = HashMap::new();
     let mut emptied: HashMap<StoreId, QueueState> = HashMap::new();
     for &(queue, extent) in segments.into_iter().flat_map(|(_, table)| table).filter(|(queue, _)| is_known(*queue)) {
