@@ -18,7 +18,8 @@ pub struct Channel {
     /// Settled in the open transaction.
     uncommitted: Vec<Held>,
     last_delivery_tag: u64,
-    last_get_was_no_ack: bool,
+    /// The queue of the latest get, unless it was no-ack.
+    getting_from: Option<String>,
     consumers_started: usize,
 }
 
@@ -40,11 +41,12 @@ pub struct Consumer {
 
 /// An unsettled delivery. Within a step, deliveries to different consumers come in any order, and so
 /// with any tags. The order of these fields is the same on every broker.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Held {
     step: usize,
     consumer: Option<usize>,
     tag: u64,
+    queue: String,
 }
 
 impl Channel {
@@ -63,7 +65,7 @@ impl Channel {
                 });
             }
             Method::BasicCancel(cancel) => self.forget(cancel.consumer_tag),
-            Method::BasicGet(get) => self.last_get_was_no_ack = get.no_ack,
+            Method::BasicGet(get) => self.getting_from = (!get.no_ack).then(|| get.queue.to_owned()),
             Method::BasicAck(BasicAck { delivery_tag, multiple })
             | Method::BasicNack(BasicNack { delivery_tag, multiple, .. }) => self.release(delivery_tag, multiple),
             Method::BasicReject(reject) => self.release(reject.delivery_tag, false),
@@ -83,11 +85,15 @@ impl Channel {
     }
 
     pub fn received(&mut self, method: Method<'_>, step: usize) {
-        let (tag, consumer, no_ack) = match method {
-            Method::BasicGetOk(get) => (get.delivery_tag, None, self.last_get_was_no_ack),
+        let (tag, consumer, held_from) = match method {
+            Method::BasicGetOk(get) => (get.delivery_tag, None, self.getting_from.take()),
             Method::BasicDeliver(deliver) => {
                 let consumer = self.consumers.iter().find(|it| it.tag.as_bytes() == deliver.consumer_tag);
-                (deliver.delivery_tag, consumer.map(|it| it.number), consumer.is_some_and(|it| it.no_ack))
+                (
+                    deliver.delivery_tag,
+                    consumer.map(|it| it.number),
+                    consumer.filter(|it| !it.no_ack).map(|it| it.queue.clone()),
+                )
             }
             Method::BasicConsumeOk(ok) => {
                 self.consumers.iter_mut().filter(|it| it.tag.is_empty()).for_each(|it| it.tag = ok.consumer_tag.into());
@@ -101,9 +107,7 @@ impl Channel {
         };
         assert_eq!(tag, self.last_delivery_tag + 1, "delivery tags count up by one");
         self.last_delivery_tag = tag;
-        if !no_ack {
-            self.held.push(Held { step, consumer, tag });
-        }
+        self.held.extend(held_from.map(|queue| Held { step, consumer, tag, queue }));
     }
 
     /// Whether the broker owes an answer to `method`.
@@ -129,7 +133,7 @@ impl Channel {
     /// The method that settles the `nth` held delivery, if any is held.
     pub fn settlement(&mut self, nth: usize, verdict: Verdict) -> Option<MethodBuf> {
         self.held.sort();
-        let chosen = *pick(&self.held, nth)?;
+        let chosen = pick(&self.held, nth)?;
         let same_step = self.held.iter().filter(|it| it.step == chosen.step);
         // A range that ended amid mixed deliveries would cover different ones on each broker.
         let mixed = same_step.clone().any(|it| it.consumer != chosen.consumer);
@@ -147,6 +151,13 @@ impl Channel {
     /// The queues that the channel consumes from.
     pub fn queues(&self) -> impl Iterator<Item = &str> {
         self.consumers.iter().map(|it| &*it.queue).filter(|&queue| queue != DIRECT_REPLY_TO)
+    }
+
+    /// Whether the channel holds messages of one queue that came through different consumers.
+    pub fn holds_a_mixture(&self) -> bool {
+        self.held
+            .iter()
+            .any(|one| self.held.iter().any(|other| one.queue == other.queue && one.consumer != other.consumer))
     }
 
     fn forget(&mut self, tag: &str) {

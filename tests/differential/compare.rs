@@ -5,6 +5,8 @@
 //! replays, the reference always does the same and the subject never does that.
 
 use std::fmt::{self, Write};
+use std::panic::resume_unwind;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use lapin::uri::AMQPUri;
@@ -95,7 +97,13 @@ impl Trial<'_> {
         }
     }
 
+    /// The clients give up after a time that they count for each thread, so each play gets its own.
     fn play(&self, script: &[Step], pace: Pace) -> Option<Mismatch> {
+        thread::scope(|scope| scope.spawn(|| self.play_here(script, pace)).join())
+            .unwrap_or_else(|it| resume_unwind(it))
+    }
+
+    fn play_here(&self, script: &[Step], pace: Pace) -> Option<Mismatch> {
         // Names decide shards, so the subject's are the same in every replay.
         let mut players = [Player::new(self.reference, fastrand::u64(..)), Player::new(self.subject, self.seed)];
         let mut log = Log { script, expected: Vec::new() };
@@ -118,7 +126,7 @@ struct Log<'a> {
 
 impl Drop for Log<'_> {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if thread::panicking() {
             let step = self.script.get(self.expected.len()).map_or("  cleaning up".into(), |step| format!("  {step}"));
             println!("a broker failed at the last of these steps:\n{}{step}", listing(self.script, &self.expected));
         }

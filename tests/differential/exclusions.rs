@@ -1,4 +1,4 @@
-//! The steps that are never played: where shardmq differs from RabbitMQ on purpose, and where more
+//! What is never played or compared: where shardmq differs from RabbitMQ on purpose, and where more
 //! than one outcome is right.
 //!
 //! Scripts are also too short to reach the default delivery limit or an acknowledgement timeout,
@@ -19,12 +19,13 @@ pub struct Situation<'a> {
     pub declarations: Vec<QueueDeclare<'a>>,
 }
 
-const EXCLUSIONS: [fn(&Situation<'_>) -> bool; 5] = [
+const EXCLUSIONS: [fn(&Situation<'_>) -> bool; 6] = [
     raises_a_live_prefetch,
     drops_the_head_of_a_priority_queue,
     may_refuse_a_dead_letter,
     deletes_a_quorum_queue_amid_a_transaction,
     shares_prefetch_among_queues,
+    gives_back_a_mixture,
 ];
 
 pub fn excludes(situation: &Situation<'_>) -> bool {
@@ -63,7 +64,6 @@ fn may_refuse_a_dead_letter(Situation { declarations, .. }: &Situation<'_>) -> b
 
 /// On purpose: RabbitMQ fails the commit and closes the connection, though not for a classic queue.
 fn deletes_a_quorum_queue_amid_a_transaction(situation: &Situation<'_>) -> bool {
-    let is_quorum = |queue: &QueueDeclare<'_>| queue.arguments.get("x-queue-type") == Some("quorum".into());
     matches!(situation.method, Method::QueueDelete(_))
         && situation.is_amid_transaction
         && situation.declarations.iter().any(is_quorum)
@@ -79,6 +79,22 @@ fn shares_prefetch_among_queues(Situation { method, channel, .. }: &Situation<'_
     }
     // The empty name stands for different queues at different times.
     queues.windows(2).any(|pair| pair[0] != pair[1] || pair[0].is_empty())
+}
+
+/// A race: RabbitMQ gives back each consumer's share by itself, and the queue goes on between them.
+fn gives_back_a_mixture(Situation { method, channel, .. }: &Situation<'_>) -> bool {
+    use Method::{BasicNack, BasicRecover, BasicRecoverAsync};
+    let gives_back = matches!(method, BasicRecover(_) | BasicRecoverAsync(_));
+    (gives_back || matches!(method, BasicNack(nack) if nack.multiple)) && channel.holds_a_mixture()
+}
+
+/// On purpose: RabbitMQ counts whoever holds a message of a quorum queue as its consumer, even after a get.
+pub fn hides_consumer_count(queue: &QueueDeclare<'_>) -> bool {
+    is_quorum(queue)
+}
+
+fn is_quorum(queue: &QueueDeclare<'_>) -> bool {
+    queue.arguments.get("x-queue-type") == Some("quorum".into())
 }
 
 fn refuses(queue: &QueueDeclare<'_>) -> bool {

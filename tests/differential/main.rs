@@ -39,9 +39,12 @@ const DEFAULT_SEEDS: Range<u64> = 0..5;
 
 #[test]
 fn brokers_agree() {
+    let mut different = Vec::new();
     with_broker("SHARDMQ_REFERENCE_URL", 1, |reference| {
-        with_broker("SHARDMQ_SUBJECT_URL", 4, |subject| compare_seeds(&reference, &subject));
+        with_broker("SHARDMQ_SUBJECT_URL", 4, |subject| different = differing_seeds(&reference, &subject));
     });
+    // Out here, so that the brokers' logs don't bury the findings.
+    assert!(different.is_empty(), "the brokers differ on seeds {different:?}");
 }
 
 /// Gives `test` the broker whose URL is in `variable`, or else one of its own.
@@ -52,7 +55,7 @@ fn with_broker(variable: &str, shards: usize, test: impl FnOnce(AMQPUri)) {
     }
 }
 
-fn compare_seeds(reference: &AMQPUri, subject: &AMQPUri) {
+fn differing_seeds(reference: &AMQPUri, subject: &AMQPUri) -> Vec<u64> {
     let (mut same, mut unsteady, mut different) = (0, Vec::new(), Vec::new());
     for seed in seeds() {
         print!("seed {seed}: ");
@@ -72,8 +75,8 @@ fn compare_seeds(reference: &AMQPUri, subject: &AMQPUri) {
         }
     }
     println!("the same on {same} seeds; unsteady on {unsteady:?}");
-    assert!(different.is_empty(), "the brokers differ on seeds {different:?}");
-    assert!(same > 0, "the brokers agreed on no seed");
+    assert!(same > 0 || !different.is_empty(), "no seed gave a steady result");
+    different
 }
 
 fn seeds() -> Range<u64> {

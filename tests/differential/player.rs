@@ -11,7 +11,7 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{Properties, ReplyCode};
 
 use crate::channel::{Channel, pick};
-use crate::exclusions::{Situation, excludes};
+use crate::exclusions::{Situation, excludes, hides_consumer_count};
 use crate::link;
 use crate::names::Names;
 use crate::outcome::{self, Outcome};
@@ -130,9 +130,7 @@ impl<'a> Player<'a> {
     /// Sends one of the script's methods, unless it is excluded, and notes and returns the answer.
     fn call(&mut self, place: Place, call: &MethodBuf, content: Option<&Content>) -> Option<MethodBuf> {
         let method = call.get();
-        let declarations = (self.declarations.iter().chain([call]))
-            .filter_map(|it| if let Method::QueueDeclare(declare) = it.get() { Some(declare) } else { None })
-            .collect();
+        let declarations = self.declarations.iter().chain([call]).filter_map(queue_declaration).collect();
         let is_amid_transaction = self.channels.values().any(|it| it.has_uncommitted_publishes);
         if excludes(&Situation { method, channel: &self.channels[&place], is_amid_transaction, declarations }) {
             self.note(place.to_string(), "(excluded)");
@@ -237,6 +235,7 @@ impl<'a> Player<'a> {
     fn hear_answer(&mut self, asker: Place, is_scripted: bool) -> MethodBuf {
         loop {
             let (channel, heard, content) = link::receive(self.link(asker));
+            let heard = self.censor(heard);
             let (place, method) = (Place { channel, ..asker }, heard.get());
             let is_unasked =
                 matches!(method, Method::BasicDeliver(_) | Method::BasicReturn(_) | Method::BasicCancel(_));
@@ -270,6 +269,17 @@ impl<'a> Player<'a> {
         }
     }
 
+    /// Zeroes a consumer count that isn't compared.
+    fn censor(&mut self, heard: MethodBuf) -> MethodBuf {
+        let Method::QueueDeclareOk(ok) = heard.get() else { return heard };
+        let name = self.names.normalise(ok.queue);
+        let mut hidden = self.declarations.iter().filter_map(queue_declaration).filter(hides_consumer_count);
+        if hidden.any(|it| self.names.normalise(it.queue.trim_end()) == name) {
+            return MethodBuf::new(QueueDeclareOk { consumer_count: 0, ..ok });
+        }
+        heard
+    }
+
     fn note_method(&mut self, place: Place, method: Method<'_>, content: Option<&Content>) {
         let (stream, text) = outcome::entry(place, method, content);
         let stream = self.names.normalise(&stream);
@@ -296,6 +306,10 @@ impl<'a> Player<'a> {
         }
         Content::new(properties, content.body.clone())
     }
+}
+
+fn queue_declaration(method: &MethodBuf) -> Option<QueueDeclare<'_>> {
+    if let Method::QueueDeclare(declare) = method.get() { Some(declare) } else { None }
 }
 
 fn may_end_connection(method: Method<'_>, channel: &Channel) -> bool {
