@@ -5,7 +5,7 @@
 //! replays, the reference always does the same and the subject never does that.
 
 use std::fmt::{self, Write};
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use crate::outcome::Outcome;
 use crate::player::Player;
 use crate::script::Step;
 
+const ROLES: [&str; 2] = ["reference", "subject"];
 const SLOW_REPLAYS: usize = 4;
 
 #[derive(Clone, Copy)]
@@ -128,21 +129,30 @@ impl Drop for Log<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
             let step = self.script.get(self.expected.len()).map_or("  cleaning up".into(), |step| format!("  {step}"));
-            println!("a broker failed at the last of these steps:\n{}{step}", listing(self.script, &self.expected));
+            println!("at the last of these steps:\n{}{step}", listing(self.script, &self.expected));
         }
     }
 }
 
 /// Whether the brokers came to agree.
 fn play_step(players: &mut [Player<'_>; 2], step: &Step, pace: Pace) -> bool {
-    players.iter_mut().for_each(|player| player.play(step));
+    on_both(players, |player| player.play(step));
     let deadline = Instant::now() + pace.patience;
     loop {
         let is_last_look = Instant::now() > deadline;
-        players.iter_mut().for_each(|player| player.settle(pace.quiet));
+        on_both(players, |player| player.settle(pace.quiet));
         let agree = players[0].outcome == players[1].outcome;
         if agree || is_last_look {
             return agree;
+        }
+    }
+}
+
+fn on_both(players: &mut [Player<'_>; 2], act: impl Fn(&mut Player<'_>)) {
+    for (role, player) in ROLES.into_iter().zip(players) {
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| act(player))) {
+            println!("the {role} failed");
+            resume_unwind(panic);
         }
     }
 }
@@ -162,8 +172,8 @@ impl Mismatch {
     pub fn last_step(&self) -> String {
         let mut text = format!("  {}\n", self.script.last().unwrap());
         let expected = self.expected.last().unwrap();
-        for (broker, outcome, other) in [("reference", expected, &self.got), ("subject", &self.got, expected)] {
-            writeln!(text, "    the {broker}:").unwrap();
+        for (role, (outcome, other)) in ROLES.into_iter().zip([(expected, &self.got), (&self.got, expected)]) {
+            writeln!(text, "    the {role}:").unwrap();
             for line in outcome.lines() {
                 let mark = if other.lines().any(|it| it == line) { ' ' } else { '*' };
                 writeln!(text, "    {mark} {line}").unwrap();

@@ -132,7 +132,7 @@ impl Generator {
             }
             3..6 => {
                 let has_junk = self.chance(30);
-                self.declare_queue(&queue, has_junk)
+                self.declare_queue(&queue, has_junk && !queue.is_empty())
             }
             _ => {
                 self.count += 1;
