@@ -76,7 +76,7 @@ pub const LAZY_COMMIT_MS: u64 = 200;
 /// How often disk space is reclaimed while messages are acknowledged, and a failed job is tried again.
 pub const RECLAIM_MS: u64 = 1_000;
 /// Bytes in queues without consumers count this many times towards a spill: nobody will want them soon.
-pub const COLD_WEIGHT: usize = 4;
+pub const COLD_WEIGHT: usize = 6;
 
 /// One shard's share of memory and disk.
 #[derive(Clone, Copy, Debug)]

@@ -71,6 +71,15 @@ impl<'a> Frame<'a> {
             - start.len()
     }
 
+    /// If `header` announces a body of `min_size` or more: takes what `input` has of it as a frame of
+    /// its own, and leaves `header` announcing the rest. A last byte always stays with the end octet.
+    pub fn split_body(header: &mut [u8; FRAME_HEADER_BYTES], input: &mut &'a [u8], min_size: usize) -> Option<Self> {
+        let size = Some(payload_size(header)).filter(|&size| header[0] == FrameKind::Body as u8 && size >= min_size)?;
+        let payload = input.split_off(..input.len().min(size - 1))?;
+        header[3..].copy_from_slice(&((size - payload.len()) as u32).to_be_bytes());
+        Some(Frame { kind: FrameKind::Body, channel: u16::from_be_bytes([header[1], header[2]]), payload })
+    }
+
     /// As much as there is of the payload of the frame that `start` begins.
     pub fn announced_payload(start: &[u8]) -> &[u8] {
         start.split_first_chunk().map_or(&[], |(header, rest)| &rest[..payload_size(header).min(rest.len())])

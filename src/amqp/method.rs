@@ -49,7 +49,7 @@ macro_rules! methods {
             impl $(<$a>)? Encode for $name $(<$a>)? {
                 #[inline(always)]
                 fn encode(&self, channel: u16, out: &mut Vec<u8>) {
-                    Frame::encode_with(FrameKind::Method, channel, out, |out| {
+                    Frame::encode_with(FrameKind::Method, channel, out, #[inline(always)] |out| {
                         Writer::new(out).write(($class as u32) << 16 | $method)$(.write(self.$field))*;
                     });
                 }

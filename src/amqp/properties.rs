@@ -34,10 +34,16 @@ impl<'a> ContentHeader<'a> {
     /// Appends the header as a whole frame.
     #[inline(always)]
     pub fn encode(&self, channel: u16, out: &mut Vec<u8>) {
-        Frame::encode_with(FrameKind::Header, channel, out, |out| {
-            Writer::new(out).write(u32::from(self.class) << 16).write(self.body_size);
-            out.extend_from_slice(self.properties);
-        });
+        Frame::encode_with(
+            FrameKind::Header,
+            channel,
+            out,
+            #[inline(always)]
+            |out| {
+                Writer::new(out).write(u32::from(self.class) << 16).write(self.body_size);
+                out.extend_from_slice(self.properties);
+            },
+        );
     }
 }
 

@@ -36,6 +36,14 @@ impl Connection {
         self.is_closed() && self.wants_socket_closed() && self.session.credit.is_settled()
     }
 
+    /// The client is gone, but its last publishes and acknowledgements may still be in the socket.
+    pub fn handle_write_failure(&mut self, context: &mut Context<'_>) {
+        self.session.output.mute();
+        self.session.output.clear(&mut context.commons.spare_buffers);
+        self.stage_deadline = self.stage_deadline.min(context.now + HASTY_CLOSE_TIMEOUT_MS);
+        self.resume(context);
+    }
+
     /// The socket has ended or failed, or is given up.
     pub fn hang_up(&mut self, context: &mut Context<'_>) {
         self.session.output.mute();

@@ -88,7 +88,7 @@ impl Credit {
 
 impl Session {
     /// If not, the connection will be resumed when it may.
-    #[inline]
+    #[inline(always)]
     pub(super) fn may_publish(&mut self, commons: &mut Commons) -> bool {
         // A connection that publishes little is no cause of congestion, and doesn't wait for it.
         let congested =

@@ -6,7 +6,10 @@ use super::channel::{Channel, Progress};
 use super::{Commons, Connection, Context, Fault, Stage};
 use crate::amqp::method::{BasicAck, BasicNack, BasicReject};
 use crate::amqp::{Exception, Frame, FrameKind, MethodId, ReplyCode};
-use crate::limits::{HELD_READ_BYTES, READ_BYTES, STASH_BYTES};
+use crate::limits::{HELD_READ_BYTES, KIB, READ_BYTES, STASH_BYTES};
+
+/// From this size on, saving a copy is worth taking a body in pieces.
+const LONG_BODY_BYTES: usize = 8 * KIB;
 
 impl Connection {
     /// How much to read from the socket now.
@@ -30,18 +33,30 @@ impl Connection {
         if self.stage == Stage::Header {
             self.handle_protocol_header(&mut input, context);
         }
-        // Only the frame that straddles two reads is copied.
-        while !self.partial.is_empty() && !input.is_empty() && !self.unreadable {
-            let mut partial = mem::take(&mut self.partial);
-            let missing = Frame::missing_bytes(&partial).min(input.len());
-            partial.extend_from_slice(input.split_off(..missing).unwrap_or_default());
-            if !self.handle_frames(&partial, context).is_empty() {
-                self.partial = partial;
+        while !input.is_empty() && !self.unreadable {
+            if self.partial.is_empty() {
+                input = self.handle_frames(input, context);
             }
+            self.continue_partial_frame(&mut input, context);
         }
-        let rest = self.handle_frames(input, context);
-        self.partial.extend_from_slice(rest);
         self.settle_down(context);
+    }
+
+    /// A frame that straddles two reads is put together by copying, unless it is a long body:
+    /// that goes to its channel in pieces, as if the client had cut it there.
+    fn continue_partial_frame(&mut self, input: &mut &[u8], context: &mut Context<'_>) {
+        let mut partial = mem::take(&mut self.partial);
+        if let Ok(header) = partial.as_mut_slice().try_into()
+            && let Some(piece) = Frame::split_body(header, input, LONG_BODY_BYTES)
+            && let Err(fault) = self.handle_frame(piece, context)
+        {
+            self.handle_fault(piece.channel, fault, context);
+        }
+        let missing = Frame::missing_bytes(&partial).min(input.len());
+        partial.extend_from_slice(input.split_off(..missing).unwrap_or_default());
+        if !self.handle_frames(&partial, context).is_empty() {
+            self.partial = partial;
+        }
     }
 
     /// Returns what is left of an unfinished frame.

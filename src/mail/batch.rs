@@ -186,17 +186,17 @@ impl Outbox {
         Self { from, drafts: (0..shards).map(|_| Draft::default()).collect() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&mut self, to: ShardId, command: Command) {
         self.drafts[to.index()].commands.push(command);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_queue(&mut self, queue: QueueId, command: ToQueue) {
         self.send(queue.shard, Command::Queue(queue, command));
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn to_channel(&mut self, channel: ChannelId, command: ToChannel) {
         self.send(channel.shard, Command::Channel(channel, command));
     }
@@ -229,7 +229,7 @@ impl Outbox {
         self.drafts[queues[0].shard.index()].publish(queues, payload, body_bytes, traits, receipt);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn settle(&mut self, queue: QueueId, seat: Seat, range: Range<u64>, outcome: Outcome) {
         if let Some(Command::Queue(last_queue, ToQueue::Settle { seat: last_seat, range: last, outcome: last_outcome })) =
             self.drafts[queue.shard.index()].commands.last_mut()

@@ -210,7 +210,7 @@ impl Consumers {
     }
 
     /// Call only if a message is ready. `None` if nobody can take it now.
-    #[inline]
+    #[inline(always)]
     pub fn next_turn(&mut self, queue: QueueId, context: &mut Context<'_>) -> Option<Turn> {
         while let Some(&slot) = self.line.front() {
             let is_active =

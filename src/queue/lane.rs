@@ -126,7 +126,7 @@ impl Lane {
         self.returned.first().or((self.cursor < self.next).then_some(self.cursor))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn head(&mut self, loader: &mut Loader<'_>) -> Head {
         while let Some(sequence) = self.first_ready() {
             match self.open(sequence, loader) {
@@ -138,7 +138,7 @@ impl Lane {
     }
 
     /// Finds one live message. If there is none, the lane forgets it and the rest of its gap.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Head {
         match self.shelf.locate(sequence) {
             Place::Block(block) => Head::At(Position { sequence, block }),
@@ -172,7 +172,7 @@ impl Lane {
     }
 
     /// Holds the ready message at `from`, and up to `most - 1` after it for as long as `more` says so.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, from: Position, most: u64, mut more: impl FnMut(u64, Record<'_>) -> bool) -> Taken {
         let (first, block) = (from.sequence, &mut self.shelf.blocks[from.block]);
         let mut end = block.range.end.min(first.saturating_add(most));

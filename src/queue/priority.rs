@@ -28,7 +28,7 @@ impl Queue {
     }
 
     /// The message that leaves next, and how long a run may start with it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_ready(&mut self, context: &mut Context<'_>) -> Result<Option<(Position, u64)>, Interrupted> {
         let quorum = self.settings.kind == QueueType::Quorum;
         if quorum && let Some(position) = self.next_requeued(context)? {

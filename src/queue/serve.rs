@@ -139,7 +139,7 @@ impl Queue {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn head_of(&mut self, lane: usize, context: &mut Context<'_>) -> Result<Option<Position>, Interrupted> {
         self.lanes[lane].head(&mut Loader { store: context.store, queue: self.store_id }).position()
     }

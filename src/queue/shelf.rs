@@ -3,6 +3,7 @@
 //! Blocks from `stored_end` on exist only in memory. Those before it are a cache of extents, and
 //! a block never straddles two extents. A block goes as soon as its last message is settled.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::{AddAssign, Range, SubAssign};
 
@@ -136,6 +137,8 @@ pub(super) struct Shelf {
     pub extents: VecDeque<Shelved>,
     pub stored_end: u64,
     pub footprint: Footprint,
+    /// The last blocks that had to be searched for.
+    hints: [Cell<usize>; 2],
 }
 
 impl Shelf {
@@ -174,7 +177,7 @@ impl Shelf {
         self.blocks.push_back(block);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn locate(&self, sequence: u64) -> Place {
         let block = self.block_from(sequence);
         let next_resident = self.blocks.get(block).map_or(u64::MAX, |block| block.range.start);
@@ -193,12 +196,17 @@ impl Shelf {
     /// The first block that ends after `sequence`.
     #[inline]
     pub fn block_from(&self, sequence: u64) -> usize {
-        // Acknowledgements come for the front, and a queue that keeps up delivers from the back.
-        match (self.blocks.front(), self.blocks.back()) {
-            (Some(first), _) if sequence < first.range.end => 0,
-            (_, Some(last)) if last.range.contains(&sequence) => self.blocks.len() - 1,
-            _ => self.blocks.partition_point(|block| block.range.end <= sequence),
-        }
+        // Deliveries mostly go on in the block of the last one, and so do acknowledgements.
+        let found = self
+            .hints
+            .iter()
+            .map(Cell::get)
+            .find(|&at| self.blocks.get(at).is_some_and(|block| block.range.contains(&sequence)));
+        found.unwrap_or_else(|| {
+            let at = self.blocks.partition_point(|block| block.range.end <= sequence);
+            self.hints[1].set(self.hints[0].replace(at));
+            at
+        })
     }
 
     /// The first extent that ends after `sequence`.

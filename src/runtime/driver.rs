@@ -1,18 +1,18 @@
 //! The task that drives one shard: it reads sockets and mail, runs the shard, and writes what comes of it.
 
-use std::future::poll_fn;
-use std::pin::Pin;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_lite::{AsyncRead, FutureExt};
-use glommio::net::{AcceptedTcpStream, UnixStream};
-use glommio::timer::Timer;
+use futures_lite::stream::BoxedLocal;
+use futures_lite::{FutureExt, StreamExt};
 
 use super::clock::Clock;
 use super::mesh::{Address, Mailbox};
-use super::sockets::{Event, Events, Sockets};
+use super::parking::Parking;
+use super::sockets::Sockets;
 use super::workers::Workers;
 use crate::limits::READ_BYTES;
 use crate::mail::Batch;
@@ -20,137 +20,119 @@ use crate::model::{Millis, ShardId};
 use crate::shard::Shard;
 use crate::store::Done;
 
-/// glommio looks at sockets only between tasks, so a busy shard lets it after this long.
-const SLICE: Duration = Duration::from_micros(200);
-/// glommio can park with a task still runnable. A tick bounds that stall: short while there is
-/// traffic, long when idle. It also paces the checks for free disk space.
-const BUSY_TICK_MS: Millis = 10;
-const IDLE_TICK_MS: Millis = 500;
+/// For this long after its last traffic a shard waits on its sockets, and only then parks in the
+/// executor: parking and waking cost more than twice as much as a message does.
+const LINGER: Duration = Duration::from_millis(20);
+/// How often free disk space is looked up: under traffic, and while parked.
+const DISK_CHECK_MS: Millis = 10;
+const PARKED_TICK_MS: Millis = 500;
 
 pub(super) enum Mail {
     Batch(Batch),
     Disk(Done),
-    Accepted(AcceptedTcpStream),
+    Accepted(OwnedFd, SocketAddr),
     Stop,
 }
 
 pub(super) struct Wiring {
     pub clock: Clock,
+    /// For how long after its last traffic the shard polls without sleeping.
+    pub spin: Duration,
     pub mailbox: Mailbox<Mail>,
+    pub sockets: Sockets,
     pub peers: Arc<[Address<Mail>]>,
+    /// Counts connections, which are dealt to the shards in turn: the kernel's hash spreads a few badly.
+    pub dealt: Arc<AtomicUsize>,
     pub workers: Workers,
-    /// Told whether the shard has stopped cleanly.
-    pub stopped: crossbeam_channel::Sender<bool>,
+    /// Told once whether the shard has stopped cleanly.
+    pub stopped: Option<crossbeam_channel::Sender<bool>>,
 }
 
-struct Driver {
+pub(super) struct Driver {
     shard: Shard,
     wiring: Wiring,
-    sockets: Sockets,
-    events: Arc<Events>,
-    new_events: Vec<Event>,
-    bell: UnixStream,
-    bell_waker: Waker,
-    timer: Timer,
-    /// When the timer fires.
-    wake_at: Millis,
-    had_traffic: bool,
     disk_check_at: Millis,
-    has_stopped: bool,
     buffer: Box<[u8]>,
 }
 
-/// Runs for as long as the process does.
-pub(super) async fn drive(shard: Shard, wiring: Wiring, bell: UnixStream) {
-    let events = Events::new(poll_fn(|context| Poll::Ready(context.waker().clone())).await);
-    let mut driver = Driver {
-        shard,
-        wiring,
-        sockets: Sockets::new(events.clone()),
-        new_events: vec![Event::Bell],
-        bell,
-        bell_waker: events.waker(Event::Bell),
-        events,
-        timer: Timer::new(Duration::ZERO),
-        wake_at: 0,
-        had_traffic: false,
-        disk_check_at: 0,
-        has_stopped: false,
-        buffer: vec![0; READ_BYTES].into(),
-    };
-    driver.handle_events();
-    poll_fn(|context| driver.poll(context)).await
-}
-
 impl Driver {
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        self.wiring.mailbox.wake_up();
-        let started = Instant::now();
-        let mut now = self.wiring.clock.millis_at(started);
-        self.shard.set_time(now);
-        self.events.take(&mut self.new_events);
-        self.had_traffic |= !self.new_events.is_empty();
-        self.handle_events();
-
-        let busy = loop {
-            self.turn(now);
-            let busy = self.shard.has_work() || self.sockets.readable() > 0 || !self.wiring.mailbox.is_empty();
-            let Some(instant) = busy.then(Instant::now).filter(|instant| *instant - started < SLICE) else {
-                break busy;
-            };
-            now = self.wiring.clock.millis_at(instant);
-            self.shard.set_time(now);
-        };
-        if !self.has_stopped
-            && let Some(cleanly) = self.shard.has_stopped()
-        {
-            self.has_stopped = self.wiring.stopped.send(cleanly).is_ok();
-        }
-        let overdue = self.set_timer(now, context);
-        self.wiring.mailbox.prepare_to_sleep(busy || overdue);
-        Poll::Pending
+    pub fn new(shard: Shard, wiring: Wiring) -> Self {
+        Self { shard, wiring, disk_check_at: 0, buffer: vec![0; READ_BYTES].into() }
     }
 
-    fn handle_events(&mut self) {
-        let mut events = std::mem::take(&mut self.new_events);
-        for event in events.drain(..) {
-            match event {
-                Event::Readable(slot) => self.sockets.handle_readable(slot),
-                Event::Writable(slot) if self.sockets.handle_writable(slot) => self.write(slot),
-                Event::Writable(_) => {}
-                Event::Bell => {
-                    let context = &mut Context::from_waker(&self.bell_waker);
-                    while matches!(Pin::new(&mut self.bell).poll_read(context, &mut [0; 64]), Poll::Ready(Ok(1..))) {}
+    /// Runs for as long as the process does.
+    pub async fn run(mut self, mut incoming: BoxedLocal<(OwnedFd, SocketAddr)>) {
+        let mut parking = Parking::default();
+        let (mut last_traffic, mut has_traffic, mut is_accepting) = (Instant::now(), true, false);
+        loop {
+            let instant = Instant::now();
+            let now = self.wiring.clock.millis_at(instant);
+            if has_traffic {
+                last_traffic = instant;
+            }
+            self.turn(now);
+
+            let Wiring { clock, spin, mailbox, sockets, peers, dealt, .. } = &mut self.wiring;
+            let quiet_for = instant - last_traffic;
+            has_traffic = self.shard.has_work() || sockets.readable() > 0 || !mailbox.is_empty();
+            let mut timeout = Duration::ZERO;
+            // Even a busy shard visits the executor when that has a completion, or an accept to submit.
+            let gives_way = !is_accepting || glommio::executor().need_preempt();
+            if gives_way || (!has_traffic && quiet_for >= *spin) {
+                mailbox.prepare_to_sleep(gives_way);
+                let time_left = clock.time_until(self.shard.deadline().min(now + PARKED_TICK_MS));
+                if gives_way || quiet_for >= LINGER {
+                    let accepted = incoming.next().or(parking.park(sockets.set(), time_left)).await;
+                    is_accepting = accepted.is_none();
+                    if let Some((socket, peer)) = accepted {
+                        peers[dealt.fetch_add(1, Ordering::Relaxed) % peers.len()].send(Mail::Accepted(socket, peer));
+                    }
+                } else {
+                    timeout = time_left.min(LINGER);
                 }
             }
+            sockets.wait(timeout);
+            mailbox.wake_up();
+            has_traffic |= sockets.readable() > 0 || !mailbox.is_empty();
         }
-        self.new_events = events;
     }
 
     fn turn(&mut self, now: Millis) {
+        self.shard.set_time(now);
         if now >= self.disk_check_at {
-            self.disk_check_at = now + BUSY_TICK_MS;
+            self.disk_check_at = now + DISK_CHECK_MS;
             self.shard.handle_disk_space(self.wiring.workers.disk_is_low());
         }
-        for _ in 0..self.wiring.mailbox.len() {
-            match self.wiring.mailbox.receive() {
-                Some(Mail::Batch(batch)) => self.shard.handle_batch(batch),
-                Some(Mail::Disk(done)) => self.shard.handle_done(done),
-                Some(Mail::Accepted(stream)) => self.accept(stream),
-                Some(Mail::Stop) => self.shard.handle_stop(),
-                None => break,
-            }
+        while let Some(slot) = self.wiring.sockets.next_writable() {
+            self.write(slot);
         }
+        self.receive_mail();
         let mut unprocessed_bytes = 0;
-        for _ in 0..self.sockets.readable() {
-            unprocessed_bytes += self.sockets.next_readable().map_or(0, |slot| self.read(slot));
+        for _ in 0..self.wiring.sockets.readable() {
+            unprocessed_bytes += self.wiring.sockets.next_readable().map_or(0, |slot| self.read(slot));
             // Messages go on their way while they are still in the cache.
             if unprocessed_bytes >= READ_BYTES {
                 unprocessed_bytes = 0;
                 self.process();
+                self.receive_mail();
             }
         }
         self.process();
+        if let Some(cleanly) = self.shard.has_stopped() {
+            self.wiring.stopped.take().into_iter().for_each(|stopped| _ = stopped.send(cleanly));
+        }
+    }
+
+    fn receive_mail(&mut self) {
+        for _ in 0..self.wiring.mailbox.len() {
+            match self.wiring.mailbox.receive() {
+                Some(Mail::Batch(batch)) => self.shard.handle_batch(batch),
+                Some(Mail::Disk(done)) => self.shard.handle_done(done),
+                Some(Mail::Accepted(socket, peer)) => self.accept(socket, peer),
+                Some(Mail::Stop) => self.shard.handle_stop(),
+                None => break,
+            }
+        }
     }
 
     fn process(&mut self) {
@@ -175,16 +157,18 @@ impl Driver {
         }
     }
 
-    fn accept(&mut self, stream: AcceptedTcpStream) {
-        let stream = stream.bind_to_executor();
-        if let Some(slot) = stream.peer_addr().ok().and_then(|peer| self.shard.handle_accept(peer)) {
-            self.sockets.insert(slot, stream);
+    fn accept(&mut self, socket: OwnedFd, peer: SocketAddr) {
+        if let Some(slot) = self.shard.handle_accept(peer)
+            && let Err(error) = self.wiring.sockets.insert(slot, socket)
+        {
+            tracing::warn!(%peer, %error, "cannot watch a connection");
+            self.shard.handle_hang_up(slot);
         }
     }
 
     fn read(&mut self, slot: u32) -> usize {
         let buffer = &mut self.buffer[..self.shard.read_allowance(slot)];
-        match self.sockets.read(slot, buffer) {
+        match self.wiring.sockets.read(slot, buffer) {
             Some(Ok(bytes @ 1..)) => {
                 self.shard.handle_input(slot, &buffer[..bytes]);
                 return bytes;
@@ -195,35 +179,20 @@ impl Driver {
         0
     }
 
-    /// One write. If it leaves something, the shard reports the connection again.
+    /// One write. After it the shard reports the connection again, for the rest.
     fn write(&mut self, slot: u32) {
-        let Some(output) = self.shard.output(slot) else { return self.sockets.close(slot) };
-        match (!output.is_empty()).then(|| self.sockets.write(slot, output)).flatten() {
+        let sockets = &mut self.wiring.sockets;
+        let Some(output) = self.shard.output(slot) else { return sockets.close(slot) };
+        match (!output.is_empty()).then(|| sockets.write(slot, output)).flatten() {
             Some(Ok(bytes)) => self.shard.handle_written(slot, bytes),
-            Some(Err(_)) => self.hang_up(slot),
-            None if self.shard.read_allowance(slot) > 0 => self.sockets.resume_reading(slot),
+            Some(Err(_)) => self.shard.handle_write_failure(slot),
+            None if self.shard.read_allowance(slot) > 0 => sockets.resume_reading(slot),
             None => {}
         }
     }
 
     fn hang_up(&mut self, slot: u32) {
-        self.sockets.close(slot);
+        self.wiring.sockets.close(slot);
         self.shard.handle_hang_up(slot);
-    }
-
-    /// Returns whether the deadline has passed already.
-    fn set_timer(&mut self, now: Millis, context: &mut Context<'_>) -> bool {
-        let fired = now >= self.wake_at;
-        let deadline = self.shard.deadline().min(now + if self.had_traffic { BUSY_TICK_MS } else { IDLE_TICK_MS });
-        if !fired && deadline >= self.wake_at {
-            return false;
-        }
-        (self.wake_at, self.had_traffic) = (deadline, self.had_traffic && !fired);
-        self.timer.reset(self.wiring.clock.time_until(deadline));
-        let overdue = self.timer.poll(context).is_ready();
-        if overdue {
-            self.wake_at = 0;
-        }
-        overdue
     }
 }

@@ -1,18 +1,14 @@
 //! One shard's thread: pinned to its core, with one glommio executor.
 
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use core_affinity::CoreId;
 use glommio::LocalExecutorBuilder;
 use socket2::Socket;
 
 use super::StartError;
-use super::driver::{Wiring, drive};
-use super::listeners::accept_forever;
+use super::driver::{Driver, Wiring};
+use super::listeners::incoming;
 use crate::limits::KIB;
 use crate::shard::{Seed, Shard};
 
@@ -21,18 +17,15 @@ const IO_MEMORY_BYTES: usize = 64 * KIB;
 
 pub(super) struct Launch {
     pub cpu: usize,
-    pub spin: Duration,
     pub seed: Seed,
     pub wiring: Wiring,
-    pub bell: UnixStream,
     pub listeners: Vec<Socket>,
-    pub dealt: Arc<AtomicUsize>,
 }
 
 impl Launch {
     /// Tells `ready` whether the shard has started, and then runs it.
     pub fn run(self, ready: crossbeam_channel::Sender<Result<(), StartError>>) {
-        let Self { cpu, spin, seed, wiring, bell, listeners, dealt } = self;
+        let Self { cpu, seed, wiring, listeners } = self;
         // Before anything is allocated, so that the shard's memory is near its core.
         if !core_affinity::set_for_current(CoreId { id: cpu }) {
             return drop(ready.send(Err(StartError::new(
@@ -40,7 +33,7 @@ impl Launch {
                 "Choose other CPUs with --cpus",
             ))));
         }
-        let executor = match LocalExecutorBuilder::default().io_memory(IO_MEMORY_BYTES).spin_before_park(spin).make() {
+        let executor = match LocalExecutorBuilder::default().io_memory(IO_MEMORY_BYTES).make() {
             Ok(executor) => executor,
             Err(error) => {
                 let remedy = "Raise the limit on locked memory (ulimit -l, LimitMEMLOCK=), or use fewer --shards";
@@ -51,15 +44,9 @@ impl Launch {
         };
         executor.run(async move {
             let shard = Shard::new(seed, wiring.clock.millis_at(Instant::now()));
-            for socket in listeners {
-                glommio::spawn_local(accept_forever(socket, wiring.peers.clone(), dealt.clone())).detach();
-            }
-            #[allow(unsafe_code)]
-            // SAFETY: the descriptor is a Unix stream socket, and `into_raw_fd` gives up its ownership.
-            let bell = unsafe { glommio::net::UnixStream::from_raw_fd(bell.into_raw_fd()) };
             drop(ready.send(Ok(())));
             drop(ready);
-            drive(shard, wiring, bell).await;
+            Driver::new(shard, wiring).run(incoming(listeners)).await;
         });
     }
 }

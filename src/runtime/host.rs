@@ -9,8 +9,9 @@ use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use super::StartError;
 use crate::limits::{KIB, REFUSED_CONNECTIONS};
 
-/// Three rings, an event counter, a doorbell's two ends, and the files of the disk's threads.
-const DESCRIPTORS_PER_SHARD: usize = 12;
+/// Three rings, two event counters, the epoll set twice, a connection twice while it is accepted, and the
+/// files of the disk's threads.
+const DESCRIPTORS_PER_SHARD: usize = 14;
 const OTHER_DESCRIPTORS: usize = 16;
 const CONNECTIONS_PER_SHARD_MIN: usize = 4;
 /// glommio refuses to start with less.

@@ -1,19 +1,15 @@
-//! Listening. Every shard has its own socket on each address, and accepts from it; connections are
-//! then dealt to the shards in turn, because the kernel's hash spreads a few of them badly.
+//! Listening. Every shard has its own socket on each address, and accepts from it through io_uring.
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::time::Duration;
 
-use glommio::net::TcpListener;
+use futures_lite::stream::{self, BoxedLocal, StreamExt};
+use glommio::net::{TcpListener, TcpStream};
 use socket2::{Domain, Socket, Type};
 
 use super::StartError;
-use super::driver::Mail;
-use super::mesh::Address;
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -54,20 +50,34 @@ pub(super) fn explain(address: SocketAddr, error: &io::Error) -> StartError {
     StartError::new(format!("cannot listen on {address}: {cause}"), remedy)
 }
 
-/// `dealt` counts the connections of all shards.
-pub(super) async fn accept_forever(socket: Socket, shards: Arc<[Address<Mail>]>, dealt: Arc<AtomicUsize>) {
-    #[allow(unsafe_code)]
-    // SAFETY: the descriptor is a listening TCP socket, and `into_raw_fd` gives up its ownership.
-    let listener = unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) };
+/// The connections that arrive on a shard's listening sockets.
+pub(super) fn incoming(sockets: Vec<Socket>) -> BoxedLocal<(OwnedFd, SocketAddr)> {
+    let streams = sockets.into_iter().map(|socket| {
+        #[allow(unsafe_code)]
+        // SAFETY: the descriptor is a listening TCP socket, and `into_raw_fd` gives up its ownership.
+        let listener = unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) };
+        stream::unfold(listener, |listener| async { Some((accept(&listener).await, listener)) })
+    });
+    streams.fold(stream::pending().boxed_local(), |others, stream| others.race(stream).boxed_local())
+}
+
+async fn accept(listener: &TcpListener) -> (OwnedFd, SocketAddr) {
     loop {
-        match listener.shared_accept().await {
-            Ok(stream) => shards[dealt.fetch_add(1, Ordering::Relaxed) % shards.len()].send(Mail::Accepted(stream)),
+        match listener.accept().await.map_err(io::Error::from).and_then(detach) {
+            Ok(Some(connection)) => return connection,
+            Ok(None) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 glommio::timer::sleep(PAUSE_AFTER_ERROR).await;
             }
         }
-        // An accept that succeeds at once doesn't yield.
-        futures_lite::future::yield_now().await;
     }
+}
+
+/// Takes a connection away from this executor. `None` if the client has left already.
+fn detach(stream: TcpStream) -> io::Result<Option<(OwnedFd, SocketAddr)>> {
+    #[allow(unsafe_code)]
+    // SAFETY: the stream owns the descriptor, and outlives this borrow.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }.try_clone_to_owned()?;
+    Ok(stream.peer_addr().ok().map(|peer| (descriptor, peer)))
 }

@@ -2,17 +2,18 @@
 //!
 //! The channel has no bound of its own and never blocks: credit bounds what is sent.
 
-use std::io::{self, Write};
-use std::os::unix::net::UnixStream;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use crossbeam_channel::{Receiver, Sender};
+use rustix::event::{EventfdFlags, eventfd};
 
 struct Doorbell {
     is_asleep: AtomicBool,
-    /// A socket, because glommio can wait on one like on any other, and no wake-up is ever lost.
-    wire: UnixStream,
+    /// An event counter. It is watched for edges and never read: it can't fill up in a lifetime.
+    bell: OwnedFd,
 }
 
 impl Doorbell {
@@ -21,8 +22,7 @@ impl Doorbell {
     fn ring_if_asleep(&self) {
         fence(Ordering::SeqCst);
         if self.is_asleep.load(Ordering::Relaxed) && self.is_asleep.swap(false, Ordering::Relaxed) {
-            // A full wire rings already, and a broken one has nobody to wake.
-            let _ = (&self.wire).write(&[0]);
+            rustix::io::write(&self.bell, &1u64.to_ne_bytes()).expect("an event counter takes a write");
         }
     }
 }
@@ -66,7 +66,7 @@ impl<T> Mailbox<T> {
     }
 
     /// After this the bell rings as soon as there is mail; at once if there is some, or if the
-    /// owner is `busy` and only wants to look at its other sockets.
+    /// owner is `busy` and only gives way to other tasks.
     pub fn prepare_to_sleep(&self, busy: bool) {
         self.doorbell.is_asleep.store(true, Ordering::Relaxed);
         fence(Ordering::SeqCst);
@@ -75,16 +75,17 @@ impl<T> Mailbox<T> {
         }
     }
 
+    pub fn bell(&self) -> BorrowedFd<'_> {
+        self.doorbell.bell.as_fd()
+    }
+
     pub fn wake_up(&self) {
         self.doorbell.is_asleep.store(false, Ordering::Relaxed);
     }
 }
 
-/// Also returns the bell: a socket that becomes readable when it rings.
-pub fn mailbox<T>() -> io::Result<(Address<T>, Mailbox<T>, UnixStream)> {
-    let (wire, bell) = UnixStream::pair()?;
-    wire.set_nonblocking(true)?;
-    let doorbell = Arc::new(Doorbell { is_asleep: AtomicBool::new(false), wire });
+pub fn mailbox<T>() -> io::Result<(Address<T>, Mailbox<T>)> {
+    let doorbell = Arc::new(Doorbell { is_asleep: AtomicBool::new(false), bell: eventfd(0, EventfdFlags::CLOEXEC)? });
     let (sender, receiver) = crossbeam_channel::unbounded();
-    Ok((Address { sender, doorbell: doorbell.clone() }, Mailbox { receiver, doorbell }, bell))
+    Ok((Address { sender, doorbell: doorbell.clone() }, Mailbox { receiver, doorbell }))
 }

@@ -9,6 +9,7 @@ mod host;
 mod index_file;
 mod listeners;
 pub mod mesh;
+mod parking;
 mod server;
 mod sockets;
 mod workers;

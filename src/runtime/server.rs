@@ -14,6 +14,7 @@ use super::clock::Clock;
 use super::driver::{Mail, Wiring};
 use super::executor::Launch;
 use super::mesh::{self, Address};
+use super::sockets::Sockets;
 use super::workers::Workers;
 use super::{Folder, StartError, host, listeners};
 use crate::limits::Budget;
@@ -46,7 +47,7 @@ pub fn run(config: &Config) -> Result<bool, StartError> {
     let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(failed("handle signals"))?;
     let connections = host::connection_limit(shards, config.listen.len().max(2))?;
     host::check_io_uring()?;
-    let (addresses, mut sockets): (Vec<_>, Vec<_>) = bind(config)?.into_iter().unzip();
+    let (addresses, mut listeners): (Vec<_>, Vec<_>) = bind(config)?.into_iter().unzip();
 
     let folder = Arc::new(Folder::open(data_dir, true)?);
     let unrecoverable = |error| {
@@ -63,17 +64,25 @@ pub fn run(config: &Config) -> Result<bool, StartError> {
     let peers: Arc<[Address<Mail>]> = mailboxes.iter().map(|(address, ..)| address.clone()).collect();
     let (clock, dealt) = (Clock::start(), Arc::default());
     let ((ready, started), (stopped, stops)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-    for ((id, seed), (home, mailbox, bell)) in ShardId::all(shards).zip(seeds).zip(mailboxes) {
+    for ((id, seed), (home, mailbox)) in ShardId::all(shards).zip(seeds).zip(mailboxes) {
         let workers = Workers::new(id, folder.clone(), home, disk_free_limit, &host::allowed_cpus());
+        // A spinning shard would keep the one that it waits for off their core.
+        let spin = if shards > cpus.len() { Duration::ZERO } else { config.spin };
+        let sockets = Sockets::new(mailbox.bell()).map_err(failed("watch sockets"))?;
         let launch = Launch {
             cpu: cpus[id.index() % cpus.len()],
-            // A spinning shard would keep the one that it waits for off their core.
-            spin: if shards > cpus.len() { Duration::ZERO } else { config.spin },
             seed,
-            wiring: Wiring { clock, mailbox, peers: peers.clone(), workers, stopped: stopped.clone() },
-            bell,
-            listeners: sockets.iter_mut().filter_map(Vec::pop).collect(),
-            dealt: Arc::clone(&dealt),
+            wiring: Wiring {
+                clock,
+                spin,
+                mailbox,
+                sockets,
+                peers: peers.clone(),
+                dealt: Arc::clone(&dealt),
+                workers,
+                stopped: Some(stopped.clone()),
+            },
+            listeners: listeners.iter_mut().filter_map(Vec::pop).collect(),
         };
         let ready = ready.clone();
         std::thread::Builder::new()

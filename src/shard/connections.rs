@@ -68,7 +68,12 @@ impl Shard {
         self.with_connection(slot, |connection, context| connection.handle_written(bytes, context));
     }
 
-    /// The socket has ended or failed.
+    /// What the client has sent until now is still read.
+    pub fn handle_write_failure(&mut self, slot: u32) {
+        self.with_connection(slot, Connection::handle_write_failure);
+    }
+
+    /// The socket's input has ended or failed.
     pub fn handle_hang_up(&mut self, slot: u32) {
         self.with_connection(slot, Connection::hang_up);
     }

@@ -22,8 +22,7 @@ pub(super) struct Rewritten {
     pub hidden_headers: TableBuf,
 }
 
-/// The `CC` and `BCC` headers.
-type Copies<'a> = [Option<Value<'a>>; 2];
+const COPY_HEADERS: [&str; 2] = ["CC", "BCC"];
 
 impl Route {
     #[inline]
@@ -58,7 +57,10 @@ impl Route {
         if let Some(text) = properties.expiration.filter(|text| parse_expiration(text).is_none()) {
             return Err(invalid_expiration(text));
         }
-        let copies = properties.headers.map_or(Ok([None; 2]), copies)?;
+        let has_copies = match properties.headers {
+            Some(headers) => check_copies(headers)?,
+            None => false,
+        };
         if let Some(user) = properties.user_id.filter(|user| *user != session.user.as_bytes()) {
             let detail = format!(
                 "user_id property set to '{}' but authenticated user was '{}'",
@@ -68,17 +70,29 @@ impl Route {
             return Err(ReplyCode::PreconditionFailed.because(detail));
         }
 
-        let (router, key) = (&mut context.commons.router, head.routing_key());
-        if copies.iter().any(Option::is_some) {
-            let keys: Vec<&[u8]> = std::iter::once(key).chain(copies.into_iter().flat_map(carbon_copies)).collect();
-            router.route(context.catalog, exchange, &keys, properties, &mut self.queues);
-            self.reusable = false;
+        if has_copies {
+            self.route_copies(exchange, head.routing_key(), properties, context);
         } else if !self.reusable {
-            self.reusable = router.route(context.catalog, exchange, &[key], properties, &mut self.queues);
+            let router = &mut context.commons.router;
+            self.reusable =
+                router.route(context.catalog, exchange, &[head.routing_key()], properties, &mut self.queues);
         }
-        let [_, blind_copies] = copies;
-        Ok((wants_replies || blind_copies.is_some())
-            .then(|| rewrite(*properties, blind_copies, reply_queue.filter(|_| wants_replies))))
+        Ok(if wants_replies || has_copies { rewrite(properties, reply_queue.filter(|_| wants_replies)) } else { None })
+    }
+
+    #[inline(never)]
+    fn route_copies(
+        &mut self,
+        exchange: ExchangeId,
+        key: &[u8],
+        properties: &Properties<'_>,
+        context: &mut Context<'_>,
+    ) {
+        let copies =
+            COPY_HEADERS.into_iter().flat_map(|name| carbon_copies(properties.headers.unwrap_or_default().get(name)));
+        let keys: Vec<&[u8]> = std::iter::once(key).chain(copies).collect();
+        context.commons.router.route(context.catalog, exchange, &keys, properties, &mut self.queues);
+        self.reusable = false;
     }
 
     #[inline(never)]
@@ -98,38 +112,38 @@ impl Route {
     }
 }
 
-fn copies(headers: Table<'_>) -> Result<Copies<'_>, Exception> {
-    const NAMES: [&str; 2] = ["CC", "BCC"];
-    let mut copies: Copies<'_> = [None; 2];
-    for (key, value) in headers.iter() {
-        if let Some(at) = NAMES.iter().position(|name| name.as_bytes() == key) {
-            copies[at].get_or_insert(value);
-        }
+/// Returns whether the headers name more routing keys.
+#[inline(never)]
+fn check_copies(headers: Table<'_>) -> Result<bool, Exception> {
+    if !headers.iter().any(|(key, _)| key.ends_with(b"CC") && COPY_HEADERS.iter().any(|name| name.as_bytes() == key)) {
+        return Ok(false);
     }
-    for (name, value) in NAMES.into_iter().zip(copies) {
-        if let Some(value) = value.filter(|value| !matches!(value, Value::Array(_))) {
+    for name in COPY_HEADERS {
+        if let Some(value) = headers.get(name).filter(|value| !matches!(value, Value::Array(_))) {
             let detail = format!("invalid message: {{unacceptable_type_in_header,\"{name}\",{}}}", type_name(value));
             return Err(ReplyCode::PreconditionFailed.because(detail));
         }
     }
-    Ok(copies)
+    Ok(true)
 }
 
 #[inline(never)]
-fn rewrite(properties: Properties<'_>, blind_copies: Option<Value<'_>>, reply_queue: Option<&str>) -> Box<Rewritten> {
+fn rewrite(properties: &Properties<'_>, reply_queue: Option<&str>) -> Option<Box<Rewritten>> {
+    let blind_copies = properties.headers.and_then(|headers| headers.get("BCC"));
+    if blind_copies.is_none() && reply_queue.is_none() {
+        return None;
+    }
     let visible: Option<TableBuf> =
         blind_copies.and(properties.headers).map(|headers| headers.iter().filter(|(key, _)| *key != b"BCC").collect());
     let mut encoded = Vec::new();
     Properties {
         headers: visible.as_ref().map(TableBuf::as_table).or(properties.headers),
         reply_to: reply_queue.map(str::as_bytes).or(properties.reply_to),
-        ..properties
+        ..*properties
     }
     .encode(&mut encoded);
-    Box::new(Rewritten {
-        properties: encoded,
-        hidden_headers: blind_copies.map(|keys| ("BCC", keys)).into_iter().collect(),
-    })
+    let hidden_headers = blind_copies.map(|keys| ("BCC", keys)).into_iter().collect();
+    Some(Box::new(Rewritten { properties: encoded, hidden_headers }))
 }
 
 #[cold]
