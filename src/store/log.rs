@@ -64,8 +64,9 @@ impl Commit {
         }
         let end = writer.position();
         // A large commit pays for its own growth; zeros ahead of it would double its cost.
-        let grows_ahead = end > file_bytes && end - offset < GROWTH_BYTES / 8;
-        let written = writer.finish(if grows_ahead { end.next_multiple_of(GROWTH_BYTES) } else { end })?;
+        let step = GROWTH_BYTES.min(self.log_bytes);
+        let grows_ahead = end > file_bytes && end - offset < step / 8;
+        let written = writer.finish(if grows_ahead { end.next_multiple_of(step) } else { end })?;
         if file_bytes == 0 {
             disk.sync_folder()?;
         }
