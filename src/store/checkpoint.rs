@@ -71,26 +71,26 @@ impl CheckpointJob {
         buffers: &mut [AlignedBuffer; 2],
     ) -> Result<Vec<Rewritten>, CheckpointFailure> {
         let Self { plan, reader, segment, log, dead_segments, mut removals } = self;
-        // First, because a full disk may need the room. The log already says that they are dead.
-        for dead in dead_segments.into_iter().filter_map(Arc::into_inner) {
-            remove_segment(disk, dead);
-            removals.push(Key::Segment(dead).remove());
-        }
-        let (rewritten, table) = match write_segment(disk, reader, segment, plan.rewrites, buffers) {
-            Ok(written) => written,
+        let mut unused: Vec<FileId> = dead_segments.into_iter().filter_map(Arc::into_inner).collect();
+        removals.extend(unused.iter().map(|&dead| Key::Segment(dead).remove()));
+        let result = match write_segment(disk, reader, segment, plan.rewrites, buffers) {
+            Ok((rewritten, table)) => {
+                let mut changes = removals.clone();
+                changes.extend(plan.states.iter().map(|(queue, state)| Key::Queue(*queue).put(state)));
+                changes.extend((!table.is_empty()).then(|| Key::Segment(segment).put(&table)));
+                changes.push(Key::Log(segment.shard).put(&log));
+                let failure = |error| CheckpointFailure { error, in_doubt: true, removals };
+                disk.commit_index(&changes).map(|()| rewritten).map_err(failure)
+            }
             Err(error) => {
-                remove_segment(disk, segment);
-                return Err(CheckpointFailure { error, in_doubt: false, removals });
+                unused.push(segment);
+                Err(CheckpointFailure { error, in_doubt: false, removals })
             }
         };
-        let mut changes = removals.clone();
-        changes.extend(plan.states.iter().map(|(queue, state)| Key::Queue(*queue).put(state)));
-        changes.extend((!table.is_empty()).then(|| Key::Segment(segment).put(&table)));
-        changes.push(Key::Log(segment.shard).put(&log));
-        match disk.commit_index(&changes) {
-            Ok(()) => Ok(rewritten),
-            Err(error) => Err(CheckpointFailure { error, in_doubt: true, removals }),
-        }
+        // After the commit, or a crash would leave the index naming a file that is gone. But also
+        // after a failure, because a full disk may need this room for the next attempt.
+        unused.into_iter().for_each(|dead| remove_segment(disk, dead));
+        result
     }
 }
 

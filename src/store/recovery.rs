@@ -234,11 +234,11 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Counts a lane's messages. Only extents that the cursor has reached need to be read for it.
+    /// Counts a lane's messages. An extent's tally will do, unless the cursor has reached it or its file is gone.
     fn count(&mut self, queue: StoreId, mut state: LaneState, mut extents: Vec<Extent>) -> io::Result<RecoveredLane> {
         let (mut unsettled, mut fresh, mut found) = (Tally::default(), Tally::default(), SeqSet::default());
         for extent in &mut extents {
-            if extent.first >= state.cursor {
+            if extent.first >= state.cursor && self.files.contains_key(&FileName::Segment(extent.segment)) {
                 fresh += extent.tally;
                 continue;
             }
