@@ -48,7 +48,11 @@ fn verify(folder: &Folder) -> io::Result<bool> {
             damage.lost.messages, damage.file, damage.offset
         );
     }
-    let verdict = if report.damage.is_empty() { "no damage" } else { "the broker will set the damaged records aside" };
+    report.damaged_headers.iter().for_each(|file| println!("damaged: the header of {file}, which costs no message"));
+    let copies = folder.damaged_index_copies();
+    copies.iter().for_each(|(file, cause)| println!("damaged: {file}, which the other copy makes up for ({cause})"));
+    let intact = report.damage.is_empty() && report.damaged_headers.is_empty() && copies.is_empty();
+    let verdict = if intact { "no damage" } else { "the broker will start, and set damaged records aside" };
     println!("{} definitions and {} messages are intact; {verdict}", definitions.len(), report.records);
-    Ok(report.damage.is_empty())
+    Ok(intact)
 }

@@ -31,7 +31,7 @@ pub struct Space {
 }
 
 impl Folder {
-    /// Opens and locks a data folder, and with `create` makes it if there is none.
+    /// Opens and locks a data folder, and with `create` makes it if there is none. Without, it is only read.
     pub fn open(path: &Path, create: bool) -> Result<Self, StartError> {
         let unusable = |error: io::Error| {
             StartError::new(
@@ -64,7 +64,7 @@ impl Folder {
             }
             Err(error) => return Err(unusable(error)),
         }
-        Ok(Self { path: path.to_owned(), directory, index: IndexFile::new(path) })
+        Ok(Self { path: path.to_owned(), directory, index: IndexFile::new(path, create) })
     }
 
     pub fn space(&self) -> io::Result<Space> {
@@ -75,7 +75,12 @@ impl Folder {
         })
     }
 
-    /// Spares the next start a repair of the index.
+    /// The copies of the index that can't be used, each with the reason.
+    pub fn damaged_index_copies(&self) -> Vec<(&'static str, String)> {
+        self.index.damaged_copies()
+    }
+
+    /// Lets the index give back the room that it doesn't need.
     pub fn close(&self) {
         self.index.close();
     }
@@ -113,7 +118,18 @@ fn create_folder(path: &Path) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let missing = path.ancestors().take_while(|folder| !folder.exists()).count();
     DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+    path.ancestors().skip(1).take(missing).try_for_each(sync_folder)
+}
+
+/// Each thread has to hear of an error, so none shares a descriptor for this.
+pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Where damaged bytes are set aside. It is made when first needed.
+pub(super) fn damaged_folder(data_folder: &Path) -> io::Result<PathBuf> {
+    let folder = data_folder.join(DAMAGED_FOLDER);
+    create_folder(&folder).map(|()| folder)
 }
 
 fn write_durably(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
@@ -122,7 +138,7 @@ fn write_durably(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, folder.join(name))?;
-    File::open(folder)?.sync_all()
+    sync_folder(folder)
 }
 
 impl Disk for Folder {
@@ -180,14 +196,11 @@ impl Disk for Folder {
     }
 
     fn sync_folder(&self) -> io::Result<()> {
-        // Each thread has to hear of an error, so none shares a descriptor for this.
-        File::open(&self.path)?.sync_all()
+        sync_folder(&self.path)
     }
 
     fn set_aside(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
-        let folder = self.path.join(DAMAGED_FOLDER);
-        create_folder(&folder)?;
-        write_durably(&folder, name, bytes)
+        write_durably(&damaged_folder(&self.path)?, name, bytes)
     }
 
     fn read_index(&self) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {

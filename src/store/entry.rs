@@ -10,14 +10,10 @@ use std::ops::Range;
 use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::header::{FORMAT_VERSION, file_header};
 use super::{AlignedBuffer, BLOCK_BYTES, FileId, WriteFile};
 use crate::limits::MIB;
 use crate::model::StoreId;
-
-/// The version of all files in a data folder.
-pub const FORMAT_VERSION: u32 = 1;
-const MAGIC: &[u8; 8] = b"shardmq\0";
-pub(super) const FILE_HEADER_BYTES: usize = MAGIC.len() + 4;
 
 const CHECKSUM: Range<usize> = 4..8;
 const LENGTH: Range<usize> = 8..12;
@@ -64,10 +60,6 @@ impl Secret {
     }
 }
 
-pub(super) fn file_header() -> Vec<u8> {
-    [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat()
-}
-
 /// Covers the marker too, so that an old entry can't pass by a change of its marker alone.
 #[inline]
 fn checksum(marker: Marker, header: &[u8; ENTRY_HEADER_BYTES], payload: &[u8]) -> [u8; 4] {
@@ -97,7 +89,7 @@ impl<'a> EntryWriter<'a> {
     ) -> io::Result<Self> {
         let mut writer = Self { file, marker, buffer: buffer.get(WRITE_BYTES), offset, filled: 0 };
         if offset == 0 {
-            writer.put(&file_header())?;
+            writer.put(&file_header(FORMAT_VERSION))?;
         }
         Ok(writer)
     }

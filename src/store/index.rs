@@ -11,7 +11,7 @@ use std::ops::Range;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Disk, Extent, FileId, IndexChange};
+use super::{Disk, Extent, FileId, IndexChange, header};
 use crate::model::{DeathReason, SeqSet, StoreId, first_of_lane};
 
 /// What became of a range of messages.
@@ -116,6 +116,8 @@ pub struct Index {
 impl Index {
     /// Fails if a record is damaged: without it, live messages could be taken for dead ones.
     pub fn read(disk: &dyn Disk) -> io::Result<Self> {
+        // First, because opening the index may write to it.
+        header::refuse_newer_files(disk)?;
         let mut index = Self::default();
         for (key, value) in disk.read_index()? {
             index.add(&key, &value).ok_or_else(|| {
@@ -128,8 +130,13 @@ impl Index {
         Ok(index)
     }
 
+    /// A record's value without its checksum, if that is right.
+    pub fn verified<'v>(key: &[u8], value: &'v [u8]) -> Option<&'v [u8]> {
+        value.split_last_chunk().filter(|(value, sum)| **sum == checksum(key, value)).map(|(value, _)| value)
+    }
+
     fn add(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
-        let (value, _) = value.split_last_chunk().filter(|(value, sum)| **sum == checksum(key, value))?;
+        let value = Self::verified(key, value)?;
         match decode(key)? {
             Key::Folder => self.folder = Some(decode(value)?),
             Key::Log(shard) => drop(self.logs.insert(shard, decode(value)?)),

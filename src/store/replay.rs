@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
-use super::entry::{Entry, FILE_HEADER_BYTES, Kind, Marker, Secret, guess_queues, scan};
+use super::entry::{Entry, Kind, Marker, Secret, guess_queues, scan};
+use super::header::FILE_HEADER_BYTES;
 use super::index::{LogState, decode};
 use super::segment::BlockBuilder;
 use super::{
