@@ -74,7 +74,11 @@ impl Shard {
             Verdict::Publishes { origin: Origin::Transfer, from, tags } => {
                 self.when_roomy(from, Command::Transferred { tags, stored })
             }
-            Verdict::Answer(channel, answer) => outbox.answer(channel, if stored { answer } else { Answer::NotStored }),
+            Verdict::Answer(channel, answer) => {
+                // A purge vouches also for what was settled before it.
+                let stored = stored && !self.services.store.has_lost_marks();
+                outbox.answer(channel, if stored { answer } else { Answer::NotStored })
+            }
         }
     }
 

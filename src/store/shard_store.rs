@@ -36,7 +36,7 @@ enum Checkpointing {
     Idle,
     /// Starts when this commit, the last of the old log, has finished.
     Planned(Durability, Box<CheckpointJob>),
-    Running(FileId),
+    Running(Durability, FileId),
 }
 
 pub struct Store {
@@ -57,6 +57,8 @@ pub struct Store {
     /// commit shows that damage in it is no torn write.
     needs_seal: bool,
     started: Durability,
+    /// The last commit that has failed, until a checkpoint has made up for it.
+    lost: Option<Durability>,
 
     checkpointing: Checkpointing,
     checkpoint_failed: bool,
@@ -90,6 +92,7 @@ impl Store {
             committing: None,
             needs_seal: false,
             started: Durability(0),
+            lost: None,
             checkpointing: Checkpointing::Idle,
             checkpoint_failed: false,
             reclaim_at: NEVER,
@@ -146,6 +149,11 @@ impl Store {
         self.log_failed || self.checkpoint_failed || self.define_at > 0
     }
 
+    /// Whether a failed commit has taken marks with it, so that a crash would bring settled messages back.
+    pub fn has_lost_marks(&self) -> bool {
+        self.lost.is_some()
+    }
+
     /// Starts the next commit if it is due. Returns it if it has failed at once.
     pub fn poll_commit(&mut self, now: Millis) -> Option<Durability> {
         if self.committing.is_some() || (now < self.commit_at && self.pending_bytes < LOG_BACKLOG_BYTES / 8) {
@@ -156,7 +164,8 @@ impl Store {
         self.pending_bytes = 0;
         let entries = mem::take(&mut self.pending);
         if self.log_failed {
-            return Some(self.started);
+            self.lost = Some(self.started);
+            return self.lost;
         }
         self.needs_seal = !entries.is_empty();
         self.committing = Some(self.log);
@@ -178,6 +187,7 @@ impl Store {
             Err(error) => {
                 tracing::error!(%error, file = %FileName::log(log), "cannot write the log; its publishes are refused");
                 self.log_failed |= log == self.log;
+                self.lost = Some(self.started);
                 self.reclaim_at = now;
             }
         }
@@ -259,13 +269,14 @@ impl Store {
         result: Result<Vec<Rewritten>, CheckpointFailure>,
         now: Millis,
     ) -> Option<Vec<Rewritten>> {
-        let Checkpointing::Running(id) = mem::replace(&mut self.checkpointing, Checkpointing::Idle) else {
+        let Checkpointing::Running(covered, id) = mem::replace(&mut self.checkpointing, Checkpointing::Idle) else {
             unreachable!("a checkpoint was under way");
         };
         let failed_before = mem::replace(&mut self.checkpoint_failed, result.is_err());
         match result {
             Ok(rewritten) => {
                 self.other_log_free = true;
+                self.lost.take_if(|lost| *lost <= covered);
                 if failed_before {
                     tracing::info!("checkpoints work again");
                     self.segments.values_mut().for_each(|segment| segment.in_doubt = false);
@@ -350,7 +361,7 @@ impl Store {
         if let Checkpointing::Planned(after, job) = &self.checkpointing
             && (self.committing.is_none() || self.started > *after)
         {
-            let running = Checkpointing::Running(job.segment);
+            let running = Checkpointing::Running(*after, job.segment);
             if let Checkpointing::Planned(_, job) = mem::replace(&mut self.checkpointing, running) {
                 return Some(Job::Checkpoint(job));
             }
