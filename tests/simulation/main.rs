@@ -6,6 +6,7 @@
 mod clients;
 mod machine;
 mod power_loss;
+mod scenarios;
 
 use std::ops::Range;
 use std::panic;

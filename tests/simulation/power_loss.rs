@@ -46,7 +46,7 @@ impl<'a> Life<'a> {
     /// Starts the broker with another number of shards, after attempts that crash or fail.
     fn start(&mut self) -> Machine<'a> {
         loop {
-            self.check_for_damage();
+            assert_no_damage(self.disk);
             self.shards = (self.shards + self.random.usize(..3)) % 4 + 1;
             let failures = self.disk.failures();
             match self.random.u8(..10) {
@@ -75,6 +75,11 @@ impl<'a> Life<'a> {
         if random.u8(..3) == 0 {
             disk.fail(random.choice([2, 10, 50, 100]).unwrap());
             clients.work(machine, random.u64(..1_500))?;
+            if random.u8(..4) == 0 {
+                disk.fail(0);
+                disk.fail_index();
+                clients.work(machine, random.u64(..2_500))?;
+            }
             if random.bool() {
                 disk.fail(0);
                 clients.work(machine, random.u64(..1_500))?;
@@ -102,18 +107,15 @@ impl<'a> Life<'a> {
             self.disk.lose_power();
         }
     }
+}
 
-    fn check_for_damage(&self) {
-        let index = Index::read(self.disk).unwrap();
-        let definitions = restore_definitions(&index).unwrap();
-        let is_known = |queue| definitions.iter().filter_map(|it| it.stored_queue()).any(|(id, _)| id == queue);
-        let CheckReport { mut damage, damaged_headers, .. } =
-            store::check(self.disk, index, is_known, |_, _| {}).unwrap();
-        // A disk that fails may be full, so dead segments are removed even if the index can't be told.
-        let segments = self.disk.segments();
-        damage.retain(|it| {
-            self.disk.failures() == 0 || segments.contains(&it.file) || matches!(it.file, FileName::Log { .. })
-        });
-        assert!(damage.is_empty() && damaged_headers.is_empty(), "damage is reported: {damage:?} {damaged_headers:?}");
-    }
+pub fn assert_no_damage(disk: &FakeDisk) {
+    let index = Index::read(disk).unwrap();
+    let definitions = restore_definitions(&index).unwrap();
+    let is_known = |queue| definitions.iter().filter_map(|it| it.stored_queue()).any(|(id, _)| id == queue);
+    let CheckReport { mut damage, damaged_headers, .. } = store::check(disk, index, is_known, |_, _| {}).unwrap();
+    // A disk that fails may be full, so dead segments are removed even if the index can't be told.
+    let is_removed = |file| matches!(file, FileName::Segment(_)) && !disk.segments().contains(&file);
+    damage.retain(|damage| disk.failures() == 0 || !is_removed(damage.file));
+    assert!(damage.is_empty() && damaged_headers.is_empty(), "damage is reported: {damage:?} {damaged_headers:?}");
 }

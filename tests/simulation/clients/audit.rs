@@ -65,18 +65,25 @@ impl<'a, N: Network> Auditor<'a, N> {
         self.call(ConfirmSelect::default())?;
         for queue in &["probe-a", "probe-b", "probe-c", "probe-d", "probe-e", "probe-f"] {
             self.call(QueueDeclare { queue, durable: true, ..Default::default() })?;
-            loop {
-                let properties = Properties { delivery_mode: Some(PERSISTENT), ..Default::default() };
-                let publish = BasicPublish { routing_key: queue.as_bytes(), ..Default::default() };
-                self.link.publish(1, publish, &properties, b"probe");
-                if matches!(self.receive()?.method(), Method::BasicAck(_)) {
-                    break;
-                }
+            while !self.publish(queue, true, b"probe")? {
                 assert!(self.network.now() < deadline, "the broker still refuses messages");
             }
             self.call(QueueDelete { queue, ..Default::default() })?;
         }
         Ok(())
+    }
+
+    /// In confirm mode. Returns whether the message was confirmed.
+    pub fn publish(&mut self, queue: &str, persistent: bool, body: &[u8]) -> Result<bool, Down> {
+        let properties = Properties { delivery_mode: persistent.then_some(PERSISTENT), ..Default::default() };
+        self.link.publish(1, BasicPublish { routing_key: queue.as_bytes(), ..Default::default() }, &properties, body);
+        Ok(matches!(self.receive()?.method(), Method::BasicAck(_)))
+    }
+
+    /// The reply, whatever it is.
+    pub fn ask(&mut self, request: impl Encode) -> Result<Incoming, Down> {
+        self.link.send(1, request);
+        self.receive()
     }
 
     fn check_queue(&mut self, queue: &mut QueueHistory, drain: bool) -> Result<(), Down> {
@@ -105,7 +112,7 @@ impl<'a, N: Network> Auditor<'a, N> {
         Ok(())
     }
 
-    fn count(&mut self, queue: &str) -> Result<Option<u32>, Down> {
+    pub fn count(&mut self, queue: &str) -> Result<Option<u32>, Down> {
         let reply = self.call(QueueDeclare { queue, passive: true, ..Default::default() })?;
         Ok(reply.map(|reply| match reply.method() {
             Method::QueueDeclareOk(ok) => ok.message_count,
@@ -115,8 +122,7 @@ impl<'a, N: Network> Auditor<'a, N> {
 
     /// The reply, or `None` if what the request names is not found.
     fn call(&mut self, request: impl Encode) -> Result<Option<Incoming>, Down> {
-        self.link.send(1, request);
-        let reply = self.receive()?;
+        let reply = self.ask(request)?;
         match reply.method() {
             Method::ChannelClose(ChannelClose { reply_code: 404, .. }) => {
                 self.link.send(1, ChannelCloseOk {});

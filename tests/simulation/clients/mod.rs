@@ -10,7 +10,7 @@ mod tenant;
 use fastrand::Rng;
 use shardmq::model::Millis;
 
-use self::audit::Auditor;
+pub use self::audit::Auditor;
 pub use self::link::Wire;
 use self::tenant::{Session, Tenant};
 

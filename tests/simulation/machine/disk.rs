@@ -73,6 +73,7 @@ struct State {
     /// At 0 the disk has halted.
     calls_left: Option<u32>,
     failure_percent: u8,
+    index_fails: bool,
     failures: u32,
 }
 
@@ -107,12 +108,20 @@ impl FakeDisk {
         self.state().calls_left == Some(0)
     }
 
+    /// From now on this share of all calls fails.
     pub fn fail(&self, percent: u8) {
-        self.state().failure_percent = percent;
+        let mut state = self.state();
+        (state.failure_percent, state.index_fails) = (percent, false);
+    }
+
+    /// Commits of the index fail, and don't land, until the next call of `fail`.
+    pub fn fail_index(&self) {
+        self.state().index_fails = true;
     }
 
     pub fn is_failing(&self) -> bool {
-        self.state().failure_percent > 0
+        let state = self.state();
+        state.failure_percent > 0 || state.index_fails
     }
 
     /// How many calls have failed, other than by a halt.
@@ -209,6 +218,10 @@ impl Disk for FakeDisk {
     fn commit_index(&self, changes: &[IndexChange]) -> io::Result<()> {
         let could_land = !self.has_halted();
         let mut state = self.state();
+        if state.index_fails {
+            state.failures += 1;
+            return Err(ErrorKind::StorageFull.into());
+        }
         let result = state.call();
         if result.is_ok() || (could_land && state.random.bool()) {
             for (key, value) in changes {

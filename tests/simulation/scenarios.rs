@@ -1,0 +1,91 @@
+//! Orders of events that random runs reach too rarely.
+
+use fastrand::Rng;
+use shardmq::amqp::method::*;
+use shardmq::limits::KIB;
+
+use crate::clients::{Auditor, Network};
+use crate::machine::{FakeDisk, Machine};
+use crate::power_loss::assert_no_damage;
+
+const QUEUE: &str = "work";
+
+fn start(disk: &FakeDisk, shards: usize) -> Machine<'_> {
+    Machine::start(disk, shards, 0, Rng::with_seed(1)).unwrap()
+}
+
+fn lose_power(disk: &FakeDisk) {
+    disk.halt_after(None);
+    disk.fail(0);
+    disk.lose_power();
+}
+
+/// Each message is given by whether it is persistent, and by its size.
+fn fill(machine: &mut Machine, messages: &[(bool, usize)]) {
+    let mut client = Auditor::connect(machine).unwrap();
+    client.ask(ConfirmSelect::default()).unwrap();
+    client.ask(QueueDeclare { queue: QUEUE, durable: true, ..Default::default() }).unwrap();
+    for &(persistent, bytes) in messages {
+        assert!(client.publish(QUEUE, persistent, &vec![0; bytes]).unwrap());
+    }
+}
+
+fn count(machine: &mut Machine) -> Option<u32> {
+    Auditor::connect(machine).unwrap().count(QUEUE).unwrap()
+}
+
+fn purge(machine: &mut Machine) -> bool {
+    let reply = Auditor::connect(machine).unwrap().ask(QueuePurge { queue: QUEUE, ..Default::default() }).unwrap();
+    matches!(reply.method(), Method::QueuePurgeOk(_))
+}
+
+#[test]
+fn a_purge_that_is_repeated_after_a_failure_holds_once_it_succeeds() {
+    let disk = &FakeDisk::new(Rng::with_seed(1), None);
+    let mut machine = start(disk, 1);
+    fill(&mut machine, &[(true, 10)]);
+    disk.fail(100);
+    assert!(!purge(&mut machine));
+    // The log works again, but has lost the first purge, and the second finds nothing to add.
+    disk.fail(0);
+    disk.fail_index();
+    assert!(!purge(&mut machine));
+    disk.fail(0);
+    assert!((0..1_000).any(|_| purge(&mut machine)));
+    lose_power(disk);
+    assert_eq!(count(&mut start(disk, 1)), Some(0));
+}
+
+#[test]
+fn a_crash_while_a_segment_with_transient_messages_is_removed_leaves_no_damage() {
+    for (seed, calls) in (0..60).zip((1..12).cycle()) {
+        let disk = &FakeDisk::new(Rng::with_seed(seed), None);
+        let mut machine = start(disk, 1);
+        fill(&mut machine, &[(true, 10), (false, 100 * KIB)]);
+        machine.wait_until("the queue has spilled", |_| !disk.segments().is_empty()).unwrap();
+        for _ in 0..2 {
+            let get = BasicGet { queue: QUEUE, no_ack: true, ticket: 0 };
+            assert!(!Auditor::connect(&mut machine).unwrap().ask(get).unwrap().body.is_empty());
+        }
+        disk.halt_after(Some(calls));
+        // It may halt first.
+        let _ = machine.wait_until("the segment is gone", |_| disk.segments().is_empty());
+        disk.halt_after(None);
+        assert_no_damage(disk);
+    }
+}
+
+#[test]
+fn messages_merged_with_what_recovery_wrote_survive_the_next_start() {
+    for shards in 2..=4 {
+        let disk = &FakeDisk::new(Rng::with_seed(1), None);
+        fill(&mut start(disk, shards), &[(true, 10)]);
+        lose_power(disk);
+        let mut machine = start(disk, 1);
+        // Enough for a spill, in a size that takes the small extent in.
+        fill(&mut machine, &[(true, 70 * KIB)]);
+        machine.wait_until("the queue has spilled", |_| disk.segments().len() == 2).unwrap();
+        lose_power(disk);
+        assert_eq!(count(&mut start(disk, 1)), Some(2));
+    }
+}
