@@ -118,7 +118,7 @@ pub(super) fn write_segment(
     for rewrite in rewrites {
         let Rewrite { queue, ref range, .. } = rewrite;
         let offset = writer.position();
-        let (mut all, mut lasting) = (Tally::default(), Tally::default());
+        let (mut all, mut lasting, mut lasting_end) = (Tally::default(), Tally::default(), range.start);
         let mut keep = |sequence: u64, record: Record<'_>| {
             if !rewrite.state.is_live(sequence) {
                 return Ok(());
@@ -127,6 +127,7 @@ pub(super) fn write_segment(
             all += Tally::of(record);
             if lasts {
                 lasting += Tally::of(record);
+                lasting_end = sequence + 1;
             }
             let kind = if lasts { Kind::Message } else { Kind::Spilled };
             writer.write(Entry { kind, queue, sequence, payload: record.as_bytes() })
@@ -146,7 +147,8 @@ pub(super) fn write_segment(
         let bytes = (writer.position() - offset) as u32;
         let extent = Extent { segment, offset, bytes, first: range.start, end: range.end, tally: all };
         if lasting.messages > 0 {
-            table.push((queue, Extent { tally: lasting, ..extent }));
+            // No later run settles the transient messages at its end, so they would keep it alive.
+            table.push((queue, Extent { tally: lasting, end: lasting_end, ..extent }));
         }
         rewritten.push(Rewritten { queue, extent, damage });
     }

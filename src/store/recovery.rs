@@ -216,7 +216,10 @@ impl Recovery<'_> {
             let scale = self.files.get(&FileName::Segment(id)).map_or(1.0, |&bytes| bytes as f64 / live as f64);
             let hold = Arc::new(id);
             for (shard, bytes) in shares {
-                recovered[shard.index()].store.hold_segment(hold.clone(), (bytes as f64 * scale) as u64);
+                let store = &mut recovered[shard.index()].store;
+                store.hold_segment(hold.clone(), (bytes as f64 * scale) as u64);
+                // The last run may have left garbage, and no acknowledgement need ever come to say so.
+                store.want_reclaim(0);
             }
         }
     }

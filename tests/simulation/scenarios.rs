@@ -34,6 +34,11 @@ fn count(machine: &mut Machine) -> Option<u32> {
     Auditor::connect(machine).unwrap().count(QUEUE).unwrap()
 }
 
+fn take(machine: &mut Machine) {
+    let get = BasicGet { queue: QUEUE, no_ack: true, ticket: 0 };
+    assert!(!Auditor::connect(machine).unwrap().ask(get).unwrap().body.is_empty());
+}
+
 fn purge(machine: &mut Machine) -> bool {
     let reply = Auditor::connect(machine).unwrap().ask(QueuePurge { queue: QUEUE, ..Default::default() }).unwrap();
     matches!(reply.method(), Method::QueuePurgeOk(_))
@@ -63,10 +68,7 @@ fn a_crash_while_a_segment_with_transient_messages_is_removed_leaves_no_damage()
         let mut machine = start(disk, 1);
         fill(&mut machine, &[(true, 10), (false, 100 * KIB)]);
         machine.wait_until("the queue has spilled", |_| !disk.segments().is_empty()).unwrap();
-        for _ in 0..2 {
-            let get = BasicGet { queue: QUEUE, no_ack: true, ticket: 0 };
-            assert!(!Auditor::connect(&mut machine).unwrap().ask(get).unwrap().body.is_empty());
-        }
+        (0..2).for_each(|_| take(&mut machine));
         disk.halt_after(Some(calls));
         // It may halt first.
         let _ = machine.wait_until("the segment is gone", |_| disk.segments().is_empty());
@@ -79,7 +81,7 @@ fn a_crash_while_a_segment_with_transient_messages_is_removed_leaves_no_damage()
 fn messages_merged_with_what_recovery_wrote_survive_the_next_start() {
     for shards in 2..=4 {
         let disk = &FakeDisk::new(Rng::with_seed(1), None);
-        fill(&mut start(disk, shards), &[(true, 10)]);
+        fill(&mut start(disk, shards), &[(true, 3 * KIB)]);
         lose_power(disk);
         let mut machine = start(disk, 1);
         // Enough for a spill, in a size that takes the small extent in.
@@ -87,5 +89,27 @@ fn messages_merged_with_what_recovery_wrote_survive_the_next_start() {
         machine.wait_until("the queue has spilled", |_| disk.segments().len() == 2).unwrap();
         lose_power(disk);
         assert_eq!(count(&mut start(disk, 1)), Some(2));
+    }
+}
+
+#[test]
+fn transient_messages_of_an_earlier_run_keep_no_segment_alive() {
+    for consumed_before_the_restart in [false, true] {
+        let disk = &FakeDisk::new(Rng::with_seed(1), None);
+        let mut machine = start(disk, 1);
+        fill(&mut machine, &[(false, 10), (true, 10), (false, 100 * KIB)]);
+        machine.wait_until("the queue has spilled", |_| !disk.segments().is_empty()).unwrap();
+        if consumed_before_the_restart {
+            let mut client = Auditor::connect(&mut machine).unwrap();
+            for no_ack in [false, true] {
+                client.ask(BasicGet { queue: QUEUE, no_ack, ticket: 0 }).unwrap();
+            }
+        }
+        assert!(machine.stop().unwrap());
+        let mut machine = start(disk, 1);
+        if !consumed_before_the_restart {
+            take(&mut machine);
+        }
+        machine.wait_until("the segment is gone", |_| disk.segments().is_empty()).unwrap();
     }
 }
