@@ -79,7 +79,8 @@ fn crash_round(broker: &mut Broker, clients: &mut Clients, epoch: Instant, rando
     } else {
         thread::sleep(Duration::from_micros(random.u64(..1_000)));
         broker.kill();
-        sockets.step().expect_err("the broker is gone");
+        // Confirms may still be in the sockets.
+        while sockets.step().is_ok() {}
         clients.handle_ending(Ending::Crash, &sockets);
     }
     let errors: Vec<_> = broker.process().events().into_iter().filter(|event| event["level"] == "ERROR").collect();
