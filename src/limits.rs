@@ -8,6 +8,12 @@ pub const CHANNEL_MAX: u16 = 2047;
 pub const FRAME_MAX_BYTES: usize = 128 * KIB;
 pub const HEARTBEAT_SECONDS: u16 = 60;
 pub const HANDSHAKE_TIMEOUT_MS: u64 = 10_000;
+/// Longer than checking a password takes, so that a refusal's time says nothing of its cause.
+pub const LOGIN_REFUSAL_DELAY_MS: u64 = 200;
+/// Passwords that are hashed at a time, each with 19 MiB of memory.
+pub const HASHERS_MAX: usize = 2;
+/// Different passwords that one address may have waiting for one user. More are refused unchecked.
+pub const LOGIN_GUESSES_MAX: usize = 64;
 /// Ten years, the longest time to live.
 pub const TTL_MAX_MS: u64 = 315_360_000_000;
 

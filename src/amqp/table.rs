@@ -5,6 +5,8 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
+use serde::{Deserialize, Serialize};
+
 use super::field::{Field, Reader, Writer, write_sized};
 use super::{DecodeError, LongStr};
 
@@ -219,8 +221,18 @@ impl fmt::Debug for Table<'_> {
 }
 
 /// An owned field table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "Vec<u8>")]
 pub struct TableBuf(Vec<u8>);
+
+impl TryFrom<Vec<u8>> for TableBuf {
+    type Error = DecodeError;
+
+    fn try_from(entries: Vec<u8>) -> Result<Self, DecodeError> {
+        Table::decode(&entries)?;
+        Ok(Self(entries))
+    }
+}
 
 impl TableBuf {
     pub fn push<'v>(&mut self, key: impl AsRef<[u8]>, value: impl Into<Value<'v>>) {

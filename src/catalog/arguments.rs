@@ -115,7 +115,7 @@ fn get<'a>(spec: &'a QueueSpec, key: &str) -> Option<Value<'a>> {
     if untyped { Some("classic".into()) } else { value }
 }
 
-fn kind(spec: &QueueSpec) -> QueueType {
+pub(super) fn kind(spec: &QueueSpec) -> QueueType {
     if get(spec, TYPE) == Some("quorum".into()) { QueueType::Quorum } else { QueueType::Classic }
 }
 
@@ -186,9 +186,18 @@ pub fn check_consumer_arguments(queue: &QueueSpec, arguments: Table<'_>) -> Resu
     Ok((priority, arguments.get(CONSUMER_TIMEOUT).and_then(|value| natural(value).ok())))
 }
 
-/// The meaning of a queue's checked arguments.
-pub(super) fn settings(spec: &QueueSpec) -> QueueSettings {
-    let (arguments, kind) = (spec.arguments.as_table(), kind(spec));
+pub(super) fn check_value(key: &str, value: Value<'_>) -> Result<(), String> {
+    RULES.iter().filter(|(known, _)| *known == key).try_for_each(|(_, rule)| rule(value))
+}
+
+/// Whether a policy may give the argument although it changes nothing.
+pub(super) fn is_inert(key: &str) -> bool {
+    [DEAD_LETTER_STRATEGY, IN_MEMORY_LENGTH, IN_MEMORY_BYTES, MODE, VERSION, LEADER_LOCATOR].contains(&key)
+}
+
+/// The meaning of checked `arguments`: the queue's own, and those of its policies.
+pub(super) fn settings(spec: &QueueSpec, arguments: Table<'_>) -> QueueSettings {
+    let kind = kind(spec);
     let number = |key| natural(arguments.get(key)?).ok();
     let name = |key| string(arguments.get(key)?).ok().map(Box::from);
     let dead_letter =
@@ -209,7 +218,7 @@ pub(super) fn settings(spec: &QueueSpec) -> QueueSettings {
         max_priority: number(MAX_PRIORITY).map_or(0, |max| max as u8),
         single_active_consumer: arguments.get(SINGLE_ACTIVE_CONSUMER) == Some(Value::Bool(true)),
         delivery_limit: match arguments.get(DELIVERY_LIMIT_KEY).and_then(Value::as_integer) {
-            Some(limit) => u32::try_from(limit).ok().map(DeliveryLimit::Always),
+            Some(limit) => u32::try_from(limit).ok().filter(|_| kind == QueueType::Quorum).map(DeliveryLimit::Always),
             None => {
                 (kind == QueueType::Quorum && dead_letter.is_some()).then_some(DeliveryLimit::IfRouted(DELIVERY_LIMIT))
             }

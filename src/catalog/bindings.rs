@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Applied, Bindings, Catalog, Definition, Effect, ExchangeId, VhostId, refuse_default_exchange};
+use super::{
+    Applied, Bindings, Catalog, Definition, Effect, Exchange, ExchangeId, QueueEntry, VhostId, refuse_default_exchange,
+};
 use crate::amqp::{Exception, TableBuf};
 use crate::model::{ConnectionId, QueueId};
 use crate::routing;
@@ -43,6 +45,19 @@ pub(super) struct Binding {
 }
 
 impl Catalog {
+    /// The bindings that have the exchange as their source.
+    pub fn bindings_from<'c>(&'c self, exchange: &'c Exchange) -> impl Iterator<Item = BindingSpec> {
+        exchange.outgoing.iter().map(|binding| self.spec_of(binding))
+    }
+
+    pub fn bindings_to_exchange<'c>(&'c self, exchange: &'c Exchange) -> impl Iterator<Item = BindingSpec> {
+        exchange.incoming.iter().map(|binding| self.spec_of(binding))
+    }
+
+    pub fn bindings_to_queue<'c>(&'c self, queue: &'c QueueEntry) -> impl Iterator<Item = BindingSpec> {
+        queue.incoming.iter().map(|binding| self.spec_of(binding))
+    }
+
     pub(super) fn bind(&mut self, spec: &BindingSpec, effects: &mut Vec<Effect>) -> Result<Applied, Exception> {
         let binding = Arc::new(self.resolve(self.binding_vhost(spec)?, spec)?);
         self.exchange(binding.source).matcher.check(&spec.key, spec.arguments.as_table())?;
@@ -145,16 +160,28 @@ impl Catalog {
     }
 
     fn definition_of(&self, binding: &Binding) -> Definition {
-        let (source, name) = (&self.exchange(binding.source).spec, self.describe(binding.destination).0.to_owned());
+        let BindingSpec { vhost, source, destination, key, arguments, .. } = self.spec_of(binding);
         Definition::Binding {
-            vhost: source.vhost.to_string(),
+            vhost: vhost.to_string(),
+            source,
+            destination,
+            key,
+            arguments: arguments.as_table().as_bytes().to_vec(),
+        }
+    }
+
+    fn spec_of(&self, binding: &Binding) -> BindingSpec {
+        let (source, name) = (&self.exchange(binding.source).spec, self.describe(binding.destination).0.to_owned());
+        BindingSpec {
+            vhost: source.vhost.clone(),
             source: source.name.to_string(),
             destination: match binding.destination {
                 Destination::Queue(_) => DestinationName::Queue(name),
                 Destination::Exchange(_) => DestinationName::Exchange(name),
             },
             key: binding.key.to_string(),
-            arguments: binding.arguments.as_table().as_bytes().to_vec(),
+            arguments: binding.arguments.clone(),
+            by: None,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{BindingSpec, Catalog, Definition, ExchangeSpec, QueueSpec};
+use super::{BindingSpec, Catalog, Definition, ExchangeSpec, Permission, Policy, QueueSpec, User, VhostSpec};
 use crate::amqp::Exception;
 use crate::model::{ConnectionId, QueueId, StoreId};
 
@@ -20,6 +20,24 @@ pub enum Change {
     DeleteExclusiveQueues(ConnectionId),
     Bind(Arc<BindingSpec>),
     Unbind(Arc<BindingSpec>),
+    PutVhost(Arc<VhostSpec>),
+    DeleteVhost(Arc<str>),
+    PutUser(Arc<User>),
+    DeleteUser(Arc<str>),
+    PutPermission(Arc<Permission>),
+    DeletePermission {
+        vhost: Arc<str>,
+        user: Arc<str>,
+    },
+    PutPolicy(Arc<Policy>),
+    DeletePolicy {
+        vhost: Arc<str>,
+        name: Arc<str>,
+        is_operator: bool,
+    },
+    /// Takes effect and reaches the disk as one. Its sender has checked it against a copy of the
+    /// catalog, so a part is refused only if another change has come between: that one stands.
+    All(Arc<[Change]>),
     /// Is answered when all changes before it are everywhere, and on disk.
     Nothing,
 }
@@ -36,6 +54,8 @@ impl Change {
 pub enum Effect {
     QueueCreated(QueueId),
     QueueDeleted(QueueId),
+    AccessChanged,
+    PoliciesChanged,
     Store(Definition),
     Unstore(Definition),
 }
@@ -49,6 +69,7 @@ pub struct Applied {
 }
 
 impl Applied {
+    pub(super) const CHANGED: Self = Self { changed: true, durable: false };
     /// For removing what isn't there: it may have been durable, with its removal not yet synced.
     pub(super) const ALREADY_GONE: Self = Self { changed: false, durable: true };
 }
@@ -57,7 +78,15 @@ impl Catalog {
     /// A refused change leaves the catalog as it was.
     pub fn apply(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Applied, Exception> {
         let earlier = effects.len();
-        let mut applied = match change {
+        let mut applied = self.make(change, effects)?;
+        applied.durable |=
+            effects[earlier..].iter().any(|effect| matches!(effect, Effect::Store(_) | Effect::Unstore(_)));
+        self.version += u64::from(applied.changed);
+        Ok(applied)
+    }
+
+    fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Applied, Exception> {
+        match change {
             Change::DeclareExchange(spec) => self.declare_exchange(spec, effects),
             Change::DeleteExchange { vhost, name, if_unused } => self.delete_exchange(vhost, name, *if_unused, effects),
             Change::DeclareQueue(spec) => self.declare_queue(spec, effects),
@@ -65,11 +94,19 @@ impl Catalog {
             Change::DeleteExclusiveQueues(owner) => Ok(self.delete_exclusive_queues(*owner, effects)),
             Change::Bind(spec) => self.bind(spec, effects),
             Change::Unbind(spec) => self.unbind(spec, effects),
+            Change::PutVhost(spec) => Ok(self.put_vhost(spec, effects)),
+            Change::DeleteVhost(name) => self.delete_vhost(name, effects),
+            Change::PutUser(user) => Ok(self.put_user(user, effects)),
+            Change::DeleteUser(name) => self.delete_user(name, effects),
+            Change::PutPermission(permission) => self.put_permission(permission, effects),
+            Change::DeletePermission { vhost, user } => Ok(self.delete_permission(vhost, user, effects)),
+            Change::PutPolicy(policy) => self.put_policy(policy, effects),
+            Change::DeletePolicy { vhost, name, is_operator } => self.delete_policy(vhost, name, *is_operator, effects),
+            Change::All(changes) => {
+                changes.iter().for_each(|change| _ = self.make(change, effects));
+                Ok(Applied { changed: true, durable: true })
+            }
             Change::Nothing => Ok(Applied::ALREADY_GONE),
-        }?;
-        applied.durable |=
-            effects[earlier..].iter().any(|effect| matches!(effect, Effect::Store(_) | Effect::Unstore(_)));
-        self.version += u64::from(applied.changed);
-        Ok(applied)
+        }
     }
 }

@@ -1,22 +1,54 @@
-//! Durable exchanges, queues and bindings as they are stored.
+//! What of the catalog is stored, and in which form.
 //!
-//! Postcard knows fields and variants by position: changing their order changes the format.
+//! Postcard knows fields and variants by position: changing their order, here or in the types that
+//! these contain, changes the format.
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BindingSpec, Change, DestinationName, ExchangeSpec, QueueSpec};
-use crate::amqp::Table;
+use super::{
+    BindingSpec, Change, DEFAULT_VHOST, DestinationName, Effect, ExchangeSpec, GUEST, Permission, Policy, QueueSpec,
+    User, VhostSpec,
+};
+use crate::amqp::TableBuf;
 use crate::model::StoreId;
 use crate::routing::ExchangeKind;
 
 /// Arguments are the entries of a field table.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Definition {
-    Exchange { vhost: String, name: String, kind: String, auto_delete: bool, internal: bool, arguments: Vec<u8> },
-    Queue { vhost: String, name: String, id: StoreId, auto_delete: bool, arguments: Vec<u8> },
-    Binding { vhost: String, source: String, destination: DestinationName, key: String, arguments: Vec<u8> },
+    Exchange {
+        vhost: String,
+        name: String,
+        kind: String,
+        auto_delete: bool,
+        internal: bool,
+        arguments: Vec<u8>,
+    },
+    Queue {
+        vhost: String,
+        name: String,
+        id: StoreId,
+        auto_delete: bool,
+        arguments: Vec<u8>,
+    },
+    Binding {
+        vhost: String,
+        source: String,
+        destination: DestinationName,
+        key: String,
+        arguments: Vec<u8>,
+    },
+    Vhost(Arc<VhostSpec>),
+    User(Arc<User>),
+    Permission(Arc<Permission>),
+    Policy(Arc<Policy>),
+    /// A new catalog has the default virtual host, guest and guest's permission. These say that one
+    /// of them has been deleted, and take its key.
+    NoDefaultVhost,
+    NoGuest,
+    NoGuestPermission,
 }
 
 impl Definition {
@@ -41,6 +73,14 @@ impl Definition {
         }
     }
 
+    /// The effect of deleting what this defines.
+    pub(super) fn unstore(self) -> Effect {
+        let tombstone = [Self::NoDefaultVhost, Self::NoGuest, Self::NoGuestPermission]
+            .into_iter()
+            .find(|tombstone| tombstone.key() == self.key());
+        tombstone.map_or(Effect::Unstore(self), Effect::Store)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         postcard::to_stdvec(self).expect("plain data always encodes")
     }
@@ -51,6 +91,13 @@ impl Definition {
             Self::Exchange { vhost, name, .. } => postcard::to_stdvec(&(0u8, vhost, name)),
             Self::Queue { vhost, name, .. } => postcard::to_stdvec(&(1u8, vhost, name)),
             Self::Binding { .. } => postcard::to_stdvec(self),
+            Self::Vhost(spec) => postcard::to_stdvec(&(3u8, &spec.name)),
+            Self::NoDefaultVhost => postcard::to_stdvec(&(3u8, DEFAULT_VHOST)),
+            Self::User(user) => postcard::to_stdvec(&(4u8, &user.name)),
+            Self::NoGuest => postcard::to_stdvec(&(4u8, GUEST)),
+            Self::Permission(permission) => postcard::to_stdvec(&(5u8, &permission.vhost, &permission.user)),
+            Self::NoGuestPermission => postcard::to_stdvec(&(5u8, DEFAULT_VHOST, GUEST)),
+            Self::Policy(policy) => postcard::to_stdvec(&(6u8, &policy.vhost, &policy.name, policy.is_operator)),
         }
         .expect("plain data always encodes")
     }
@@ -59,13 +106,24 @@ impl Definition {
     pub fn restore(encoded: &[Vec<u8>]) -> Option<Vec<Change>> {
         let restored = encoded.iter().map(|bytes| postcard::from_bytes::<Self>(bytes).ok()?.into_change());
         let mut changes: Vec<Change> = restored.collect::<Option<_>>()?;
-        changes.sort_by_key(|change| matches!(change, Change::Bind(_)));
+        changes.sort_by_key(|change| match change {
+            Change::PutVhost(_) | Change::PutUser(_) => 0,
+            Change::Bind(_) => 2,
+            _ => 1,
+        });
         Some(changes)
     }
 
     fn into_change(self) -> Option<Change> {
-        let table = |entries: Vec<u8>| Table::decode(&entries).ok().map(Table::to_buf);
+        let table = |entries: Vec<u8>| TableBuf::try_from(entries).ok();
         Some(match self {
+            Self::Vhost(spec) => Change::PutVhost(spec),
+            Self::User(user) => Change::PutUser(user),
+            Self::Permission(permission) => Change::PutPermission(permission),
+            Self::Policy(policy) => Change::PutPolicy(policy),
+            Self::NoDefaultVhost => Change::DeleteVhost(DEFAULT_VHOST.into()),
+            Self::NoGuest => Change::DeleteUser(GUEST.into()),
+            Self::NoGuestPermission => Change::DeletePermission { vhost: DEFAULT_VHOST.into(), user: GUEST.into() },
             Self::Exchange { vhost, name, kind, auto_delete, internal, arguments } => {
                 Change::DeclareExchange(Arc::new(ExchangeSpec {
                     vhost: vhost.into(),

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use super::bindings::Destination;
 use super::equivalence::{check_argument, check_attribute};
+use super::policies::ALTERNATE_EXCHANGE;
 use super::terms::check_name_argument;
 use super::{Applied, Bindings, Catalog, Definition, Effect, Resource, VhostId};
-use crate::amqp::{Exception, ReplyCode, TableBuf, Value};
+use crate::amqp::{Exception, ReplyCode, TableBuf};
 use crate::routing::{ExchangeKind, Matcher};
-
-const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 /// Name, type, and whether it is internal. The nameless one routes by the names of queues.
 const STANDARD_EXCHANGES: [(&str, ExchangeKind, bool); 8] = [
@@ -46,7 +45,7 @@ impl ExchangeSpec {
 
 pub struct Exchange {
     pub spec: Arc<ExchangeSpec>,
-    pub(super) vhost: VhostId,
+    pub vhost: VhostId,
     pub(super) alternate: Option<Box<[u8]>>,
     pub(super) matcher: Matcher<Destination>,
     pub(super) outgoing: Bindings,
@@ -73,6 +72,10 @@ impl Catalog {
     #[inline]
     pub fn exchange(&self, id: ExchangeId) -> &Exchange {
         &self.exchanges[id.0 as usize]
+    }
+
+    pub fn exchanges(&self) -> impl Iterator<Item = &Exchange> {
+        self.exchanges.iter().map(|(_, exchange)| exchange)
     }
 
     pub(super) fn exchange_mut(&mut self, id: ExchangeId) -> &mut Exchange {
@@ -138,7 +141,7 @@ impl Catalog {
             return Err(ReplyCode::PreconditionFailed.because(format!("{resource} in use")));
         }
         self.remove_exchanges(vec![id], effects);
-        Ok(Applied { changed: true, durable: false })
+        Ok(Applied::CHANGED)
     }
 
     /// Removes exchanges, and then the auto-delete ones that this leaves without bindings.
@@ -154,10 +157,8 @@ impl Catalog {
     }
 
     fn add_exchange(&mut self, vhost: VhostId, spec: Arc<ExchangeSpec>) -> Result<(), Exception> {
-        let arguments = spec.arguments.as_table();
-        let matcher = Matcher::new(spec.kind, arguments)?;
-        let alternate =
-            if let Some(Value::String(name)) = arguments.get(ALTERNATE_EXCHANGE) { Some(name.into()) } else { None };
+        let (matcher, alternate) =
+            (Matcher::new(spec.kind, spec.arguments.as_table())?, self.alternate_of(vhost, &spec));
         let name = spec.name.clone().into();
         let exchange =
             Exchange { spec, vhost, alternate, matcher, outgoing: Bindings::new(), incoming: Bindings::new() };

@@ -4,51 +4,47 @@
 //! because each applies the same [`Change`]s in the same order and nothing here depends on the
 //! order of a hash table.
 
+mod access;
 mod arguments;
 mod bindings;
 mod change;
 mod definition;
 mod equivalence;
 mod exchanges;
-mod login;
+mod password;
+mod pattern;
+mod policies;
 mod queues;
 mod router;
 pub mod terms;
+mod vhosts;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 use slab::Slab;
 
+pub use self::access::{GUEST, Permission, Right, User};
 pub use self::arguments::check_consumer_arguments;
 use self::bindings::Binding;
 pub use self::bindings::{BindingSpec, DestinationName};
 pub use self::change::{Applied, Change, Effect};
 pub use self::definition::Definition;
 pub use self::exchanges::{Exchange, ExchangeId, ExchangeSpec, refuse_default_exchange};
-pub use self::login::authenticate;
+pub use self::password::Password;
+pub use self::pattern::Pattern;
+pub use self::policies::{ApplyTo, Policy};
 pub use self::queues::{QueueEntry, QueueSpec, REPLY_TO};
 pub use self::router::{Router, carbon_copies};
+use self::vhosts::Vhost;
+pub use self::vhosts::{DEFAULT_VHOST, Quotas, VhostId, VhostSpec};
 use crate::amqp::{Exception, ReplyCode};
 use crate::model::{ConnectionId, QueueId};
 
 /// Keyed by clients' text, hence with a keyed hash.
 type Names<T> = HashMap<Arc<[u8]>, T, ahash::RandomState>;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct VhostId(usize);
-
-impl VhostId {
-    pub const DEFAULT: Self = Self(0);
-}
-
-struct Vhost {
-    name: Arc<str>,
-    exchanges: Names<ExchangeId>,
-    queues: Names<QueueId>,
-}
 
 pub struct Catalog {
     /// How many changes have been applied.
@@ -56,28 +52,42 @@ pub struct Catalog {
     shards: usize,
     /// Counts the starts of the broker, and so keeps new queues' ids apart from stored ones.
     run: u32,
-    vhosts: Slab<Vhost>,
+    queues_created: u64,
+    quotas: Quotas,
+    users: BTreeMap<Arc<str>, Arc<User>>,
+    vhosts: Vec<Vhost>,
+    vhost_ids: BTreeMap<Arc<str>, VhostId>,
     exchanges: Slab<Exchange>,
     queues: Slab<QueueEntry>,
     exclusive_queues: HashMap<ConnectionId, BTreeSet<QueueId>, ahash::RandomState>,
 }
 
 impl Catalog {
-    /// A catalog with the default virtual host and with what `definitions` restore.
-    pub fn new(shards: usize, run: u32, definitions: &[Change]) -> Self {
+    /// A catalog with the default virtual host and its guest, and with what `definitions` restore.
+    pub fn new(shards: usize, run: u32, quotas: Quotas, definitions: &[Change]) -> Self {
         let mut catalog = Self {
             version: 0,
             shards,
             run,
-            vhosts: Slab::new(),
+            queues_created: 0,
+            quotas,
+            users: BTreeMap::new(),
+            vhosts: Vec::new(),
+            vhost_ids: BTreeMap::new(),
             exchanges: Slab::new(),
             queues: Slab::new(),
             exclusive_queues: HashMap::default(),
         };
-        let vhost = Vhost { name: "/".into(), exchanges: Names::default(), queues: Names::default() };
-        let vhost = VhostId(catalog.vhosts.insert(vhost));
-        catalog.add_standard_exchanges(vhost);
-        for change in definitions {
+        let built_in = [
+            Change::PutVhost(Arc::new(VhostSpec {
+                name: DEFAULT_VHOST.into(),
+                description: "Default virtual host".to_owned(),
+                ..VhostSpec::default()
+            })),
+            Change::PutUser(Arc::new(User::guest())),
+            Change::PutPermission(Arc::new(Permission::everything(GUEST.into(), DEFAULT_VHOST.into()))),
+        ];
+        for change in built_in.iter().chain(definitions) {
             if let Err(refusal) = catalog.apply(change, &mut Vec::new()) {
                 tracing::error!(cause = refusal.text(), "a stored definition cannot be restored");
             }
@@ -92,17 +102,6 @@ impl Catalog {
 
     pub fn shards(&self) -> usize {
         self.shards
-    }
-
-    pub fn vhost(&self, name: &str) -> Result<VhostId, Exception> {
-        let found = self.vhosts.iter().find(|(_, vhost)| *vhost.name == *name);
-        found
-            .map(|(slot, _)| VhostId(slot))
-            .ok_or_else(|| ReplyCode::NotAllowed.because(format!("vhost {name} not found")))
-    }
-
-    pub fn vhost_name(&self, vhost: VhostId) -> &Arc<str> {
-        &self.vhosts[vhost.0].name
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::equivalence::check_attribute;
 use super::{Applied, Bindings, Catalog, Definition, Effect, Resource, VhostId, arguments};
 use crate::amqp::{Exception, ReplyCode, TableBuf};
-use crate::model::{ConnectionId, QueueId, QueueSettings, ShardId, StoreId};
+use crate::model::{ConnectionId, QueueId, QueueType, ShardId, StoreId};
 
 /// The name that clients consume for direct reply-to. Replies go to a queue named after it.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
@@ -31,8 +31,8 @@ impl QueueSpec {
         Resource::queue(&self.vhost, &self.name)
     }
 
-    pub fn settings(&self) -> QueueSettings {
-        arguments::settings(self)
+    pub fn kind(&self) -> QueueType {
+        arguments::kind(self)
     }
 
     pub fn check_access(&self, connection: ConnectionId) -> Result<(), Exception> {
@@ -103,10 +103,14 @@ impl Catalog {
             return Ok(Applied { changed: false, durable: spec.durable });
         }
         arguments::check(spec)?;
+        if spec.store_id.is_none() {
+            self.check_queue_quota(vhost, &spec.name)?;
+        }
+        self.queues_created += 1;
 
         let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
-        let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.version as u32 };
-        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.version));
+        let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
+        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.queues_created));
         self.queues.insert(QueueEntry { id, store_id, vhost, spec: spec.clone(), incoming: Bindings::new() });
         self.vhosts[vhost.0].queues.insert(spec.name.clone().into(), id);
         if let Some(owner) = spec.owner {
@@ -133,7 +137,7 @@ impl Catalog {
         }
         effects.push(Effect::QueueDeleted(id));
         effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_queue(&spec, store_id))));
-        Applied { changed: true, durable: false }
+        Applied::CHANGED
     }
 
     pub(super) fn delete_exclusive_queues(&mut self, owner: ConnectionId, effects: &mut Vec<Effect>) -> Applied {

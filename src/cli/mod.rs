@@ -1,15 +1,18 @@
 //! The command line.
 
 mod check;
+mod config_file;
 mod options;
+mod serve;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::options::{LogFormat, Options};
-use crate::runtime;
+use crate::runtime::StartError;
 
 /// A thread-per-core AMQP 0-9-1 message broker. Without a command, runs the broker.
 #[derive(Parser)]
@@ -28,7 +31,29 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { command, options } = Cli::parse();
+    match parse().and_then(run) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("shardmq: {error}.");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse() -> Result<Cli, StartError> {
+    let mut matches = Cli::command().get_matches();
+    if matches.value_source("admin_password") == Some(ValueSource::CommandLine) {
+        let remedy = "Use SHARDMQ_ADMIN_PASSWORD, --admin-password-file or the configuration file";
+        return Err(StartError::new("every user of this machine can see a password on the command line", remedy));
+    }
+    if let Some(path) = matches.get_one::<std::path::PathBuf>("config") {
+        matches = config_file::apply(path, Cli::command())?.get_matches();
+    }
+    Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+}
+
+fn run(Cli { command, options }: Cli) -> Result<bool, StartError> {
     start_logging(&options);
     // One shard that is gone would leave its queues and connections hanging.
     let report_panic = std::panic::take_hook();
@@ -36,23 +61,9 @@ pub fn main() -> ExitCode {
         report_panic(panic);
         std::process::abort();
     }));
-    let succeeded = match command {
-        Some(Command::Check) => options.data_dir().and_then(|folder| check::run(&folder)),
-        None => options.config().and_then(|config| runtime::run(&config)).inspect(|&cleanly| {
-            if cleanly {
-                tracing::info!("stopped")
-            } else {
-                tracing::error!("stopped without a last checkpoint; the next start will read the logs")
-            }
-        }),
-    };
-    match succeeded {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("shardmq: {error}.");
-            ExitCode::FAILURE
-        }
+    match command {
+        Some(Command::Check) => check::run(&options.data_dir()?),
+        None => serve::run(&options),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The broker's options. Each is declared once, for its flag and its environment variable.
+//! The broker's options. Each is declared once, for its flag, its environment variable and its key in the file.
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::PathBuf;
@@ -8,17 +8,72 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 
+use crate::catalog::{GUEST, Quotas};
 use crate::limits::{MESSAGE_BYTES_MAX, SHARDS_MAX};
-use crate::runtime::{self, Config, StartError};
+use crate::runtime::{self, Config, StartError, TlsFiles};
 
 /// Above any CPU number that Linux's affinity mask holds.
 const CPUS_MAX: usize = 1024;
 
 #[derive(Args)]
 pub(super) struct Options {
+    /// A TOML file whose keys are the names of these options
+    #[arg(long, env = "SHARDMQ_CONFIG", value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+
     /// Where to accept AMQP connections; may be repeated [default: 127.0.0.1:5672 and [::1]:5672]
     #[arg(long, env = "SHARDMQ_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
     listen: Vec<SocketAddr>,
+
+    /// Where to accept AMQP over TLS; may be repeated [default with a certificate: 127.0.0.1:5671 and [::1]:5671]
+    #[arg(long, env = "SHARDMQ_TLS_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
+    tls_listen: Vec<SocketAddr>,
+
+    /// The server's certificate and its chain, in PEM. SIGHUP reloads the TLS files
+    #[arg(long, env = "SHARDMQ_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key, in PEM
+    #[arg(long, env = "SHARDMQ_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// The authorities whose client certificates are accepted, in PEM. EXTERNAL logs in as a certificate's common name
+    #[arg(long, env = "SHARDMQ_TLS_CLIENT_CA", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+
+    /// Refuse TLS clients that show no certificate
+    #[arg(long, env = "SHARDMQ_TLS_REQUIRE_CLIENT_CERT")]
+    tls_require_client_cert: bool,
+
+    /// The first administrator, who takes the place of guest
+    #[arg(long, env = "SHARDMQ_ADMIN_USER", value_name = "NAME")]
+    admin_user: Option<String>,
+
+    /// That user's password. Taken from the environment or the configuration file only, never as a flag
+    #[arg(
+        long,
+        env = "SHARDMQ_ADMIN_PASSWORD",
+        value_name = "TEXT",
+        hide_env_values = true,
+        hide_default_value = true
+    )]
+    admin_password: Option<String>,
+
+    /// A file that holds that password
+    #[arg(long, env = "SHARDMQ_ADMIN_PASSWORD_FILE", value_name = "FILE")]
+    admin_password_file: Option<PathBuf>,
+
+    /// The most connections in all [default: as many as the limit on open files allows]
+    #[arg(long, env = "SHARDMQ_MAX_CONNECTIONS", value_name = "N")]
+    max_connections: Option<u64>,
+
+    /// The most channels in all
+    #[arg(long, env = "SHARDMQ_MAX_CHANNELS", value_name = "N")]
+    max_channels: Option<u64>,
+
+    /// The most queues in all
+    #[arg(long, env = "SHARDMQ_MAX_QUEUES", value_name = "N")]
+    max_queues: Option<u64>,
 
     /// How many shards to run [default: one for each CPU that the affinity mask and the cgroup allow]
     #[arg(long, env = "SHARDMQ_SHARDS", value_name = "N", value_parser = value_parser!(u16).range(1..=SHARDS_MAX as i64))]
@@ -74,6 +129,51 @@ impl Options {
         })
     }
 
+    /// The name and the password.
+    pub fn first_administrator(&self) -> Result<Option<(&str, String)>, StartError> {
+        let read = |path: &PathBuf| {
+            let unreadable = |error| {
+                StartError::new(format!("cannot read {}: {error}", path.display()), "Check --admin-password-file")
+            };
+            std::fs::read_to_string(path)
+                .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+                .map_err(unreadable)
+        };
+        let remedy = "Give SHARDMQ_ADMIN_USER, and one of SHARDMQ_ADMIN_PASSWORD and SHARDMQ_ADMIN_PASSWORD_FILE";
+        match (
+            self.admin_user.as_deref(),
+            self.admin_password.clone(),
+            self.admin_password_file.as_ref().map(read).transpose()?,
+        ) {
+            (None, None, None) => Ok(None),
+            (Some(GUEST), ..) => {
+                Err(StartError::new("the first administrator can't be called guest", "Choose another name"))
+            }
+            (Some(name), Some(password), None) | (Some(name), None, Some(password))
+                if !name.is_empty() && !password.is_empty() =>
+            {
+                Ok(Some((name, password)))
+            }
+            _ => Err(StartError::new("the first administrator needs a name and one password, neither empty", remedy)),
+        }
+    }
+
+    fn tls(&self) -> Result<Option<TlsFiles>, StartError> {
+        let (client_authorities, require_client_certificate) =
+            (self.tls_client_ca.clone(), self.tls_require_client_cert);
+        match (self.tls_cert.clone(), self.tls_key.clone()) {
+            _ if require_client_certificate && client_authorities.is_none() => Err(StartError::new(
+                "client certificates are required, but no authority is named",
+                "Give --tls-client-ca",
+            )),
+            (Some(certificate), Some(key)) => {
+                Ok(Some(TlsFiles { certificate, key, client_authorities, require_client_certificate }))
+            }
+            (None, None) if client_authorities.is_none() && self.tls_listen.is_empty() => Ok(None),
+            _ => Err(StartError::new("TLS needs a certificate and its key", "Give both --tls-cert and --tls-key")),
+        }
+    }
+
     pub fn config(&self) -> Result<Config, StartError> {
         let allowed = runtime::allowed_cpus();
         let cpus = self.cpus.as_ref().map_or(&allowed, |cpus| &cpus.0).clone();
@@ -92,6 +192,9 @@ impl Options {
         }
         Ok(Config {
             listen: self.listen.clone(),
+            tls_listen: self.tls_listen.clone(),
+            tls: self.tls()?,
+            quotas: Quotas { connections: self.max_connections, channels: self.max_channels, queues: self.max_queues },
             shards,
             cpus,
             spin: Duration::from_micros(self.spin_us.into()),

@@ -3,12 +3,12 @@
 //! Its channels give back what they hold and its exclusive queues go. Only then does the client
 //! hear of it, so that whatever the client does next sees all that done.
 
-use super::{Connection, Context, Fault, Stage};
+use super::{Connection, Context, Fault, Intake, Stage};
 use crate::amqp::method::{ConnectionClose, ConnectionCloseOk};
 use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
 use crate::catalog::Change;
 use crate::limits::{CLOSE_TIMEOUT_MS, HASTY_CLOSE_TIMEOUT_MS};
-use crate::mail::Command;
+use crate::mail::{Command, Occupant};
 use crate::model::{NEVER, ShardId};
 
 /// What is still to be said.
@@ -48,7 +48,7 @@ impl Connection {
     pub fn hang_up(&mut self, context: &mut Context<'_>) {
         self.session.output.mute();
         self.session.output.clear(&mut context.commons.spare_buffers);
-        (self.unreadable, self.stage_deadline, self.heartbeat_at) = (true, NEVER, NEVER);
+        (self.intake, self.stage_deadline, self.heartbeat_at) = (Intake::Over, NEVER, NEVER);
         if context.commons.alarm.is_some() {
             self.drop_stashes(context.commons);
         }
@@ -80,10 +80,15 @@ impl Connection {
         }
     }
 
+    /// An operator ends the connection, or has taken away its user's rights.
+    pub fn force_close(&mut self, reason: &str, context: &mut Context<'_>) {
+        self.close(ReplyCode::ConnectionForced.because(reason).into(), context);
+    }
+
     pub(super) fn close(&mut self, fault: Fault, context: &mut Context<'_>) {
         if matches!(self.farewell, Farewell::NotYet | Farewell::OweCloseOk) {
-            tracing::warn!(peer = %self.peer, cause = fault.exception.text(), "closing a connection");
-            let hasty = self.unreadable || self.stage < Stage::Running;
+            tracing::warn!(peer = %self.peer.address, cause = fault.exception.text(), "closing a connection");
+            let hasty = self.intake == Intake::Over || self.stage < Stage::Running;
             self.stage_deadline = context.now + if hasty { HASTY_CLOSE_TIMEOUT_MS } else { CLOSE_TIMEOUT_MS };
             self.close_crossed = matches!(self.farewell, Farewell::OweCloseOk);
             self.farewell = Farewell::OweClose(fault);
@@ -101,6 +106,9 @@ impl Connection {
     pub(super) fn begin_closing(&mut self, context: &mut Context<'_>) {
         if self.stage < Stage::ClosingChannels {
             self.stage = Stage::ClosingChannels;
+            if self.intake == Intake::Held {
+                (self.intake, self.held_input) = (Intake::Open, Vec::new());
+            }
             self.drop_stashes(context.commons);
             for number in 0..self.channels.len() {
                 self.channels[number].iter_mut().for_each(|channel| channel.close_silently(&mut self.session, context));
@@ -129,7 +137,7 @@ impl Connection {
         if self.stage == Stage::Draining && self.stashing.is_empty() {
             return self.begin_closing(context);
         }
-        if self.stage == Stage::ClosingChannels && self.open_channels == 0 {
+        if self.stage == Stage::ClosingChannels && self.open_channels == 0 && !self.awaits_answer {
             if context.catalog.has_exclusive_queues(self.session.id) {
                 self.stage = Stage::DeletingExclusiveQueues;
                 let (change, channel) =
@@ -143,7 +151,10 @@ impl Connection {
 
     pub(super) fn finish_closing(&mut self, context: &mut Context<'_>) {
         (self.stage, self.heartbeat_at) = (Stage::Closed, NEVER);
-        context.commons.connections -= usize::from(self.is_counted);
+        if self.is_counted {
+            context.commons.connections -= 1;
+            self.session.leave(Occupant::Connection, context);
+        }
         if self.session.is_held {
             context.commons.held.retain(|&slot| slot != self.session.id.slot);
         }
@@ -164,7 +175,7 @@ impl Connection {
         if !self.wants_socket_closed() {
             self.stage_deadline = self.stage_deadline.min(context.now + CLOSE_TIMEOUT_MS);
         }
-        tracing::debug!(peer = %self.peer, "connection closed");
+        tracing::debug!(peer = %self.peer.address, "connection closed");
     }
 
     fn send_close(&mut self, Fault { exception, method }: &Fault) {

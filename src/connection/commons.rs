@@ -6,16 +6,19 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
+use super::Login;
 use super::output::SpareBuffers;
 use crate::catalog::Router;
 use crate::limits::Budget;
-use crate::model::ShardId;
+use crate::model::{Meter, Millis, ShardCounter, ShardId};
 
 pub struct Commons {
     pub budget: Budget,
     pub router: Router,
     /// Why publishers are blocked, if they are.
     pub alarm: Option<&'static str>,
+    pub meter: Meter<{ ShardCounter::COUNT }>,
+    pub logins: Vec<Login>,
     pub(super) spare_buffers: SpareBuffers,
     pub(super) connections: usize,
     /// Publishes that their shards haven't made room for yet.
@@ -29,11 +32,13 @@ pub struct Commons {
 }
 
 impl Commons {
-    pub fn new(budget: Budget, secret: u128) -> Self {
+    pub fn new(budget: Budget, secret: u128, now: Millis) -> Self {
         Self {
             budget,
             router: Router::default(),
             alarm: None,
+            meter: Meter::new(now),
+            logins: Vec::new(),
             spare_buffers: SpareBuffers::default(),
             connections: 0,
             transit_bytes: 0,

@@ -1,17 +1,16 @@
 //! Channel 0: the handshake, and the methods of a running connection.
 
-use super::{Connection, Context, Farewell, Fault, Stage};
+use super::{Connection, Context, Farewell, Fault, Intake, Session, Stage};
 use crate::amqp::method::{
-    ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionStartOk, ConnectionTune, ConnectionTuneOk,
-    ConnectionUpdateSecretOk,
+    ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionTuneOk, ConnectionUpdateSecretOk,
 };
 use crate::amqp::{
-    Exception, FRAME_MIN_BYTES, Frame, FrameKind, LongStr, Method, MethodId, PROTOCOL_HEADER, ReplyCode, Table,
-    TableBuf, Value,
+    Exception, FRAME_MIN_BYTES, Frame, FrameKind, LongStr, Method, MethodId, PROTOCOL_HEADER, ReplyCode, TableBuf,
+    Value,
 };
-use crate::catalog::authenticate;
-use crate::limits::{CHANNEL_MAX, FRAME_MAX_BYTES, HEARTBEAT_SECONDS};
-use crate::model::NEVER;
+use crate::limits::{CHANNEL_MAX, FRAME_MAX_BYTES};
+use crate::mail::{Answer, Command, Occupant};
+use crate::model::{NEVER, ShardCounter, ShardId};
 
 /// What clients of AMQP 0-9 send. They understand 0-9-1.
 const OLDER_PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x01\x01\x00\x09";
@@ -37,9 +36,9 @@ impl Connection {
         }
         let header = std::mem::take(&mut self.partial);
         if header != PROTOCOL_HEADER && header != OLDER_PROTOCOL_HEADER {
-            tracing::info!(peer = %self.peer, header = %header.escape_ascii(), "closing a connection that doesn't speak AMQP 0-9-1");
+            tracing::info!(peer = %self.peer.address, header = %header.escape_ascii(), "closing a connection that doesn't speak AMQP 0-9-1");
             self.session.output.send_raw(&PROTOCOL_HEADER);
-            self.unreadable = true;
+            self.intake = Intake::Over;
             return self.drain(Farewell::Said, context);
         }
         let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
@@ -53,7 +52,7 @@ impl Connection {
             .with("version", env!("CARGO_PKG_VERSION"))
             .with("shard", Value::I32(self.session.id.shard.0.into()))
             .with("shards", Value::I32(context.catalog.shards() as i32));
-        let (mechanisms, locales) = (LongStr(b"PLAIN AMQPLAIN ANONYMOUS"), LongStr(b"en_US"));
+        let (mechanisms, locales) = (LongStr(self.mechanisms()), LongStr(b"en_US"));
         let start = ConnectionStart {
             version_major: 0,
             version_minor: 9,
@@ -78,7 +77,7 @@ impl Connection {
         };
         let blame = Fault::of(MethodId::of(frame.payload).unwrap_or_default());
         match (self.stage, method) {
-            (Stage::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, context)?,
+            (Stage::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, context),
             (Stage::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok, context).map_err(blame)?,
             (Stage::Open, Method::ConnectionOpen(open)) => self.open(open, context).map_err(blame)?,
             // Only expiring tokens need renewing, and passwords aren't such.
@@ -98,40 +97,6 @@ impl Connection {
                 ));
             }
         }
-        Ok(())
-    }
-
-    fn log_in(&mut self, start_ok: ConnectionStartOk<'_>, context: &mut Context<'_>) -> Result<(), Exception> {
-        let ConnectionStartOk { client_properties, mechanism, response, .. } = start_ok;
-        let capabilities = if let Some(Value::Table(table)) = client_properties.get("capabilities") {
-            table
-        } else {
-            Table::default()
-        };
-        let has = |capability| capabilities.get(capability) == Some(Value::Bool(true));
-        let accepted =
-            credentials(mechanism, response.0).filter(|(user, password)| authenticate(user, password, self.peer.ip()));
-        let Some((user, _)) = accepted else {
-            tracing::warn!(peer = %self.peer, mechanism, "wrong credentials, or guest from another host");
-            if has("authentication_failure_close") {
-                let detail = format!(
-                    "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
-                );
-                return Err(ReplyCode::AccessRefused.because(detail));
-            }
-            self.hang_up(context);
-            return Ok(());
-        };
-        self.session.user = String::from_utf8_lossy(user).into();
-        self.session.wants_cancel_notice = has("consumer_cancel_notify");
-        self.session.wants_blocked_notice = has("connection.blocked");
-        let tune = ConnectionTune {
-            channel_max: CHANNEL_MAX,
-            frame_max: FRAME_MAX_BYTES as u32,
-            heartbeat: HEARTBEAT_SECONDS,
-        };
-        self.session.output.send(0, tune);
-        self.stage = Stage::TuneOk;
         Ok(())
     }
 
@@ -157,33 +122,62 @@ impl Connection {
 
     fn open(&mut self, open: ConnectionOpen<'_>, context: &mut Context<'_>) -> Result<(), Exception> {
         self.session.vhost = context.catalog.vhost(open.virtual_host)?;
+        self.session.authorize(context)?;
         let limit = context.commons.budget.connections;
-        if context.commons.connections >= limit {
+        if context.commons.connections >= limit && !self.session.is_internal {
             return Err(ReplyCode::NotAllowed
                 .because(format!("connection refused: the limit of {limit} connections a shard is reached")));
         }
-        context.commons.connections += 1;
-        self.is_counted = true;
-        self.session.output.send(0, ConnectionOpenOk::default());
-        (self.stage, self.stage_deadline) = (Stage::Running, NEVER);
-        tracing::debug!(peer = %self.peer, user = &*self.session.user, vhost = open.virtual_host, "connection opened");
+        self.stage = Stage::Admission;
+        if self.session.seek_admission(Occupant::Connection, 0, context) {
+            (self.awaits_answer, self.intake) = (true, Intake::Held);
+        } else {
+            self.finish_opening(context);
+        }
         Ok(())
+    }
+
+    pub(super) fn handle_admission(&mut self, answer: Answer, context: &mut Context<'_>) {
+        self.awaits_answer = false;
+        match answer {
+            Answer::Refused(refusal) => self.close(Fault::of(ConnectionOpen::ID)(refusal), context),
+            _ => self.finish_opening(context),
+        }
+        self.take_held_input(context);
+    }
+
+    fn finish_opening(&mut self, context: &mut Context<'_>) {
+        self.is_counted = !self.session.is_internal;
+        context.commons.connections += usize::from(self.is_counted);
+        context.commons.meter.add(ShardCounter::ConnectionsOpened, self.is_counted.into());
+        if self.stage == Stage::Admission {
+            self.session.output.send(0, ConnectionOpenOk::default());
+            (self.stage, self.intake, self.stage_deadline) = (Stage::Running, Intake::Open, NEVER);
+            tracing::debug!(peer = %self.peer.address, user = &*self.session.user, "connection opened");
+        }
     }
 }
 
-/// The user and the password in a SASL response.
-fn credentials<'r>(mechanism: &str, response: &'r [u8]) -> Option<(&'r [u8], &'r [u8])> {
-    match mechanism {
-        "PLAIN" => {
-            let mut parts = response.splitn(3, |&byte| byte == 0).skip(1);
-            parts.next().zip(parts.next())
+impl Session {
+    /// Has a connection or a channel counted. Returns whether there is a limit, and so an answer to wait for.
+    pub(super) fn seek_admission(&self, occupant: Occupant, number: u16, context: &mut Context<'_>) -> bool {
+        let is_limited = !self.is_internal && occupant.quotas(self.vhost, context.catalog) != [None; 2];
+        if !self.is_internal {
+            let channel = is_limited.then_some(self.id.channel(number));
+            context.outbox.send(ShardId::SEQUENCER, Command::Admit { occupant, vhost: self.vhost, channel });
         }
-        "AMQPLAIN" => {
-            let table = Table::decode(response).ok()?;
-            let text = |key| if let Some(Value::String(text)) = table.get(key) { Some(text) } else { None };
-            text("LOGIN").zip(text("PASSWORD"))
+        is_limited
+    }
+
+    pub(super) fn leave(&self, occupant: Occupant, context: &mut Context<'_>) {
+        if !self.is_internal {
+            context.outbox.send(ShardId::SEQUENCER, Command::Leave { occupant, vhost: self.vhost });
+            let counter = if occupant == Occupant::Connection {
+                ShardCounter::ConnectionsClosed
+            } else {
+                ShardCounter::ChannelsClosed
+            };
+            context.commons.meter.add(counter, 1);
         }
-        "ANONYMOUS" => Some((b"guest", b"guest")),
-        _ => None,
     }
 }

@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::channel::{Channel, Progress};
-use super::{Commons, Connection, Context, Fault, Stage};
+use super::{Commons, Connection, Context, Fault, Intake, Stage};
 use crate::amqp::method::{BasicAck, BasicNack, BasicReject};
 use crate::amqp::{Exception, Frame, FrameKind, MethodId, ReplyCode};
 use crate::limits::{HELD_READ_BYTES, KIB, READ_BYTES, STASH_BYTES};
@@ -19,7 +19,11 @@ impl Connection {
         let room = self.session.credit.publish_room_bytes();
         if self.stage >= Stage::Stopping {
             READ_BYTES
-        } else if self.stash_bytes >= stash_limit || room == 0 || self.session.output.is_backed_up() {
+        } else if self.intake == Intake::Held
+            || self.stash_bytes >= stash_limit
+            || room == 0
+            || self.session.output.is_backed_up()
+        {
             0
         } else if commons.alarm.is_some() || commons.is_congested() || self.stage < Stage::Running {
             HELD_READ_BYTES
@@ -28,16 +32,31 @@ impl Connection {
         }
     }
 
-    pub fn handle_input(&mut self, mut input: &[u8], context: &mut Context<'_>) {
+    pub fn handle_input(&mut self, input: &[u8], context: &mut Context<'_>) {
         self.silent_ticks = 0;
+        self.particulars.received_bytes += input.len() as u64;
+        self.take_input(input, context);
+    }
+
+    pub(super) fn take_held_input(&mut self, context: &mut Context<'_>) {
+        let input = mem::take(&mut self.held_input);
+        self.take_input(&input, context);
+    }
+
+    fn take_input(&mut self, mut input: &[u8], context: &mut Context<'_>) {
         if self.stage == Stage::Header {
             self.handle_protocol_header(&mut input, context);
         }
-        while !input.is_empty() && !self.unreadable {
+        while !input.is_empty() && self.intake == Intake::Open {
             if self.partial.is_empty() {
                 input = self.handle_frames(input, context);
             }
-            self.continue_partial_frame(&mut input, context);
+            if self.intake == Intake::Open {
+                self.continue_partial_frame(&mut input, context);
+            }
+        }
+        if self.intake == Intake::Held {
+            self.held_input.extend_from_slice(input);
         }
         self.settle_down(context);
     }
@@ -59,9 +78,9 @@ impl Connection {
         }
     }
 
-    /// Returns what is left of an unfinished frame.
+    /// Returns what is left: an unfinished frame, or what has to be held.
     fn handle_frames<'i>(&mut self, mut input: &'i [u8], context: &mut Context<'_>) -> &'i [u8] {
-        while !self.unreadable {
+        while self.intake == Intake::Open {
             match Frame::take(&mut input, self.session.frame_max) {
                 Ok(Some(frame)) => {
                     if let Err(fault) = self.handle_frame(frame, context) {
@@ -70,12 +89,12 @@ impl Connection {
                 }
                 Ok(None) => return input,
                 Err(error) => {
-                    self.unreadable = true;
+                    self.intake = Intake::Over;
                     self.close(Fault::framing(error, input), context);
                 }
             }
         }
-        &[]
+        if self.intake == Intake::Held { input } else { &[] }
     }
 
     #[inline(always)]
@@ -168,7 +187,7 @@ impl Connection {
     pub(super) fn handle_fault(&mut self, number: u16, fault: Fault, context: &mut Context<'_>) {
         match self.channels.get_mut(usize::from(number)) {
             Some(Some(channel)) if fault.exception.code().is_soft() => {
-                tracing::info!(peer = %self.peer, channel = number, cause = fault.exception.text(), "closing a channel");
+                tracing::info!(peer = %self.peer.address, channel = number, cause = fault.exception.text(), "closing a channel");
                 channel.fail(fault, &mut self.session, context);
             }
             _ => self.close(fault, context),

@@ -3,6 +3,7 @@
 //! Frames are handled where they lie in the read buffer. A channel that waits for an answer, or
 //! may not publish just now, keeps its frames in a stash, and the other channels go on.
 
+mod access;
 mod channel;
 mod closing;
 mod commons;
@@ -10,20 +11,25 @@ mod credit;
 mod faults;
 mod handshake;
 mod input;
+mod login;
 mod output;
+mod report;
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use self::access::Access;
 use self::channel::Channel;
 use self::closing::Farewell;
 pub use self::commons::Commons;
 use self::credit::Credit;
 use self::faults::Fault;
+pub use self::login::Login;
 pub use self::output::Output;
+pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particulars, Peer, Transport};
 use crate::amqp::Frame;
 use crate::amqp::method::ConnectionUnblocked;
 use crate::catalog::{Catalog, VhostId};
@@ -44,8 +50,12 @@ enum Stage {
     // The handshake, by what is expected next.
     Header,
     StartOk,
+    LoggingIn,
+    /// The login has failed, and the client will hear so in a moment.
+    Refused,
     TuneOk,
     Open,
+    Admission,
     Running,
     /// The broker has said that it stops, and takes only acknowledgements until the client agrees.
     Stopping,
@@ -56,11 +66,23 @@ enum Stage {
     Closed,
 }
 
+/// What becomes of input.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Intake {
+    Open,
+    /// Kept until the handshake has its answer.
+    Held,
+    /// Dropped: after a framing error nothing more can be understood.
+    Over,
+}
+
 /// The part of a connection that its channels work with.
 struct Session {
     id: ConnectionId,
     vhost: VhostId,
     user: Arc<str>,
+    access: Option<Access>,
+    is_internal: bool,
     /// The largest frame that the client takes, and the largest payload that we do.
     frame_max: usize,
     wants_cancel_notice: bool,
@@ -80,7 +102,8 @@ const SILENT_TICKS_MAX: u8 = 5;
 
 pub struct Connection {
     session: Session,
-    peer: SocketAddr,
+    peer: Peer,
+    particulars: Particulars,
     stage: Stage,
     farewell: Farewell,
     /// The client has sent its own close before it could hear ours.
@@ -91,8 +114,11 @@ pub struct Connection {
     stage_deadline: Millis,
     /// The start of a frame that the last read ended in.
     partial: Vec<u8>,
-    /// After a framing error nothing more can be understood.
-    unreadable: bool,
+    intake: Intake,
+    held_input: Vec<u8>,
+    /// A verdict on the login or on the admission is on its way.
+    awaits_answer: bool,
+    refusal_at: Millis,
     /// By number.
     channels: Vec<Option<Box<Channel>>>,
     open_channels: usize,
@@ -105,12 +131,14 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(id: ConnectionId, peer: SocketAddr, now: Millis) -> Self {
+    pub fn new(id: ConnectionId, peer: Peer, now: Millis) -> Self {
         Self {
             session: Session {
                 id,
-                vhost: VhostId::DEFAULT,
+                vhost: VhostId::default(),
                 user: Arc::default(),
+                access: None,
+                is_internal: peer.transport == Transport::Internal,
                 // Enough for any client's properties, and little to give a stranger.
                 frame_max: 16 * KIB,
                 wants_cancel_notice: false,
@@ -123,13 +151,17 @@ impl Connection {
                 channels_deadline: NEVER,
             },
             peer,
+            particulars: Particulars { connected_at: now, ..Particulars::default() },
             stage: Stage::Header,
             farewell: Farewell::NotYet,
             close_crossed: false,
             is_counted: false,
             stage_deadline: now + HANDSHAKE_TIMEOUT_MS,
             partial: Vec::new(),
-            unreadable: false,
+            intake: Intake::Open,
+            held_input: Vec::new(),
+            awaits_answer: false,
+            refusal_at: NEVER,
             channels: Vec::new(),
             open_channels: 0,
             channel_max: 0,
@@ -147,6 +179,7 @@ impl Connection {
     }
 
     pub fn handle_written(&mut self, bytes: usize, context: &mut Context<'_>) {
+        self.particulars.sent_bytes += bytes as u64;
         if self.session.output.consume(bytes, &mut context.commons.spare_buffers) {
             self.session.credit.repay_deliveries(self.session.id, false, context.outbox);
             self.resume(context);
@@ -156,7 +189,10 @@ impl Connection {
     #[inline]
     pub fn handle_mail(&mut self, number: u16, mail: ToChannel, buffers: &[Bytes], context: &mut Context<'_>) {
         if number == 0 {
-            return self.finish_closing(context);
+            return match mail {
+                ToChannel::Answer(answer) if self.awaits_answer => self.handle_admission(answer, context),
+                _ => self.finish_closing(context),
+            };
         }
         self.session.output.borrow_buffer(&mut context.commons.spare_buffers);
         let channel = self.channels[usize::from(number)].as_mut().expect("a channel outlives its mail");
@@ -190,9 +226,11 @@ impl Connection {
     }
 
     pub fn handle_timer(&mut self, context: &mut Context<'_>) {
-        if context.now >= self.stage_deadline {
+        if context.now >= self.stage_deadline && self.stage == Stage::Refused {
+            self.refuse_login(context);
+        } else if context.now >= self.stage_deadline {
             if self.stage < Stage::Running {
-                tracing::info!(peer = %self.peer, "the handshake took too long");
+                tracing::info!(peer = %self.peer.address, "the handshake took too long");
             }
             self.hang_up(context);
         }
@@ -217,7 +255,7 @@ impl Connection {
         // A client can't be blamed for a silence that comes from our not reading.
         self.silent_ticks = if self.read_allowance(context.commons) == 0 { 0 } else { self.silent_ticks + 1 };
         if self.silent_ticks > SILENT_TICKS_MAX {
-            tracing::warn!(peer = %self.peer, "closing a connection that has missed its heartbeats");
+            tracing::warn!(peer = %self.peer.address, "closing a connection that has missed its heartbeats");
             return self.hang_up(context);
         }
         // Eight bytes now and then cost less than keeping track of other traffic.

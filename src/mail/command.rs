@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Payload, Targets};
 use crate::amqp::Exception;
-use crate::catalog::Change;
+use crate::catalog::{Catalog, Change, VhostId};
 use crate::model::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, Traits};
 
 #[derive(Debug)]
@@ -49,8 +49,33 @@ pub enum Command {
     /// The catalog is on disk up to this version.
     CatalogSynced(u64),
 
+    /// To the sequencer: count one more, if there is room. Without a channel to answer, in any case.
+    Admit {
+        occupant: Occupant,
+        vhost: VhostId,
+        channel: Option<ChannelId>,
+    },
+    Leave {
+        occupant: Occupant,
+        vhost: VhostId,
+    },
+
     /// The sender is stopping, and will send no more that needs storing.
     Quiet,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Occupant {
+    Connection,
+    Channel,
+}
+
+impl Occupant {
+    /// The most that the virtual host may have, and the broker.
+    pub fn quotas(self, vhost: VhostId, catalog: &Catalog) -> [Option<u64>; 2] {
+        [catalog.vhost_spec(vhost).quotas, catalog.quotas()]
+            .map(|quotas| if self == Self::Connection { quotas.connections } else { quotas.channels })
+    }
 }
 
 /// Messages with the same traits for the same queues of one shard.
@@ -101,6 +126,8 @@ pub enum ToQueue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Ack,
+    /// Delivered to a client that doesn't acknowledge.
+    Taken,
     Reject,
     Requeue,
     /// The client never saw these: they go back as if they had not been delivered.

@@ -9,6 +9,6 @@ mod command;
 
 pub use batch::{Batch, Outbox, Parcel, Payload, Targets};
 pub use command::{
-    Answer, Command, Consume, Delivery, Origin, Outcome, Prefetch, Publish, QueueRequest, Receipt, Run, ToChannel,
-    ToQueue,
+    Answer, Command, Consume, Delivery, Occupant, Origin, Outcome, Prefetch, Publish, QueueRequest, Receipt, Run,
+    ToChannel, ToQueue,
 };

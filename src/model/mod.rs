@@ -2,11 +2,13 @@
 //! numbers, and a queue's settings.
 
 mod ids;
+mod meter;
 mod record;
 mod seq_set;
 mod settings;
 
 pub use ids::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, ShardId, StoreId, first_of_lane, lane_of};
+pub use meter::{Meter, QueueCounter, Reading, Readings, ShardCounter};
 pub use record::{Content, Record, RecordHead, Records, Traits, parse_expiration};
 pub use seq_set::SeqSet;
 pub use settings::{DeadLetterRoute, DeathReason, DeliveryLimit, Overflow, QueueSettings, QueueType};

@@ -105,6 +105,11 @@ impl Consumers {
         !self.line.is_empty()
     }
 
+    pub fn sole(&self) -> Option<(ChannelId, ConsumerId)> {
+        let exclusive = self.seats.iter().next().filter(|_| self.exclusive).map(|(_, consumer)| consumer);
+        exclusive.or(self.active.map(|slot| &self.seats[slot as usize])).map(|consumer| (consumer.channel, consumer.id))
+    }
+
     /// `None` if exclusive use stands in the way.
     pub fn add(&mut self, channel: ChannelId, request: &Consume, windows: &mut Windows) -> Option<Seat> {
         if self.exclusive || (request.exclusive && (!self.is_empty() || self.sharing != Sharing::Everyone)) {

@@ -17,6 +17,7 @@ pub(super) struct DeadLetters {
     waiting: VecDeque<(Range<u64>, DeathReason)>,
     sent: BTreeMap<u64, Sent>,
     sent_bytes: usize,
+    lost: u64,
 }
 
 struct Sent {
@@ -47,7 +48,9 @@ impl DeadLetters {
 impl Queue {
     /// Held messages die: they are dead-lettered if the queue has an exchange for that.
     pub(super) fn condemn(&mut self, range: Range<u64>, reason: DeathReason, context: &mut Context<'_>) {
-        let Some(letters) = &mut self.dead_letters else { return self.discard(range, context) };
+        let Some(letters) = self.dead_letters.as_mut().filter(|_| self.settings.dead_letter.is_some()) else {
+            return self.discard(range, context);
+        };
         match letters.waiting.back_mut() {
             Some((last, last_reason)) if (last.end, *last_reason) == (range.start, reason) => last.end = range.end,
             _ => letters.waiting.push_back((range.clone(), reason)),
@@ -67,10 +70,9 @@ impl Queue {
             let (sequence, reason) = self.dead_letters.as_ref()?.next(crowded)?;
             let found = self.open(sequence, context).ok()?;
             self.dead_letters.as_mut()?.pop();
-            match found {
-                Some(position) => {
-                    let (record, route) =
-                        (self.lanes[lane_of(sequence)].record(position), self.settings.dead_letter.as_ref()?);
+            match found.zip(self.settings.dead_letter.as_ref()) {
+                Some((position, route)) => {
+                    let record = self.lanes[lane_of(sequence)].record(position);
                     return Some(DeadLetter::new(sequence, record, reason, name, route, context.now));
                 }
                 None => self.discard(sequence..sequence + 1, context),
@@ -98,7 +100,12 @@ impl Queue {
         } else {
             self.discard(sequence..sequence + 1, context)
         }
+        self.dead_letters.iter_mut().for_each(|letters| letters.lost += u64::from(!spared));
         !spared
+    }
+
+    pub fn lost_dead_letters(&self) -> u64 {
+        self.dead_letters.as_ref().map_or(0, |letters| letters.lost)
     }
 
     /// One of a dead letter's targets has stored it.

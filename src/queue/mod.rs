@@ -11,6 +11,7 @@ mod expiry;
 mod lane;
 mod length;
 mod priority;
+mod report;
 mod requests;
 mod serve;
 mod shelf;
@@ -20,6 +21,7 @@ mod windows;
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use hdrhistogram::Histogram;
 use smallvec::SmallVec;
 
 use self::consumers::{Consumers, Sharing};
@@ -29,13 +31,15 @@ use self::delivery_counts::DeliveryCounts;
 use self::expiry::Expiry;
 use self::lane::Lane;
 use self::priority::REFUSED_LANE;
+pub use self::report::{Gauges, QueueReport};
 pub use self::requests::Reply;
 pub use self::shelf::Footprint;
 pub use self::spill::SpillOrder;
 pub use self::windows::Windows;
 use crate::mail::{Outbox, Outcome, Parcel, Prefetch};
 use crate::model::{
-    ChannelId, DeathReason, Millis, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId, Traits, lane_of,
+    ChannelId, DeathReason, Meter, Millis, QueueCounter, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId,
+    Traits, lane_of,
 };
 use crate::store::{LogEntry, Mark, RecoveredQueue, Store, Tally};
 
@@ -45,6 +49,7 @@ pub struct Context<'a> {
     pub outbox: &'a mut Outbox,
     pub store: &'a mut Store,
     pub windows: &'a mut Windows,
+    pub waits_ms: &'a mut Histogram<u64>,
     /// Whether the cache has room for reading ahead.
     pub read_ahead: bool,
     /// While the broker stops, nothing leaves a queue.
@@ -77,6 +82,8 @@ pub struct Queue {
     /// Deliveries of high priority since the last ordinary one, in a quorum queue.
     priority_streak: u8,
     last_used: Millis,
+    unacknowledged: u64,
+    meter: Meter<{ QueueCounter::COUNT }>,
     expiry: Option<Box<Expiry>>,
     delivery_counts: Option<Box<DeliveryCounts>>,
     dead_letters: Option<Box<DeadLetters>>,
@@ -101,6 +108,8 @@ impl Queue {
             must_trim: false,
             priority_streak: 0,
             last_used: now,
+            unacknowledged: 0,
+            meter: Meter::new(now),
             expiry: settings.message_ttl_ms.map(|_| Box::default()),
             delivery_counts: (settings.kind == QueueType::Quorum).then(Box::default),
             dead_letters: settings.dead_letter.as_ref().map(|_| Box::default()),
@@ -129,6 +138,25 @@ impl Queue {
             }
         }
         self.enforce_delivery_limit_after_restart(context);
+    }
+
+    /// A policy has changed. Dead letters that are waiting still go, if the queue still has a way for them.
+    pub fn reconfigure(&mut self, settings: QueueSettings) {
+        // The deadlines that it knew were by the old time to live.
+        if settings.message_ttl_ms != self.settings.message_ttl_ms {
+            self.expiry = Some(Box::default());
+            self.end_grace();
+        }
+        if settings.dead_letter.is_some() {
+            self.dead_letters.get_or_insert_default();
+        }
+        (self.settings, self.must_trim) = (settings, true);
+    }
+
+    #[inline]
+    fn count(&mut self, counter: QueueCounter, count: u64, now: Millis) {
+        self.meter.advance(now);
+        self.meter.add(counter, count);
     }
 
     pub fn store_id(&self) -> StoreId {
@@ -171,6 +199,7 @@ impl Queue {
     /// Adds to `refused` the positions of those of the messages that the queue has no room for.
     #[inline]
     pub fn publish(&mut self, arrival: Arrival<'_>, refused: &mut SeqSet, context: &mut Context<'_>) {
+        self.count(QueueCounter::Published, arrival.tally.messages, context.now);
         if self.refuses_overflow() {
             self.publish_within_limit(arrival, refused, context);
         } else {
@@ -181,8 +210,16 @@ impl Queue {
     #[inline]
     pub fn settle(&mut self, seat: Seat, range: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
         self.consumers.handle_settled(seat, (range.end - range.start) as u32);
+        self.unacknowledged -= range.end - range.start;
         match outcome {
-            Outcome::Ack => self.discard(range, context),
+            Outcome::Ack | Outcome::Taken => {
+                self.count(
+                    QueueCounter::Acknowledged,
+                    if outcome == Outcome::Ack { range.end - range.start } else { 0 },
+                    context.now,
+                );
+                self.discard(range, context);
+            }
             Outcome::Reject => self.condemn(range, DeathReason::Rejected, context),
             Outcome::Requeue => self.requeue(range, context),
             Outcome::Unseen { redelivered } => {

@@ -4,7 +4,7 @@ use super::lane::{Head, Loader, Position};
 use super::{Context, Queue};
 use crate::limits::{MESSAGE_OVERHEAD_BYTES, QUEUE_TURN_BYTES};
 use crate::mail::{Answer, Delivery, Run, ToChannel};
-use crate::model::{Record, ShardId, lane_of};
+use crate::model::{QueueCounter, Record, ShardId, lane_of};
 
 /// Why serving stopped before it was done.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -79,13 +79,17 @@ impl Queue {
             let answer = match self.next_ready(context)? {
                 Some((from, _)) => {
                     let run = self.hand_out(from, 1, 0, channel.shard, context);
+                    self.count(QueueCounter::Fetched, 1, context.now);
                     Answer::Got {
                         run,
                         remaining: self.reported_length(),
                         timeout_ms: self.settings.consumer_timeout_ms,
                     }
                 }
-                None => Answer::Empty,
+                None => {
+                    self.count(QueueCounter::FetchedNothing, 1, context.now);
+                    Answer::Empty
+                }
             };
             context.outbox.answer(channel, answer);
             self.gets.pop_front();
@@ -106,6 +110,7 @@ impl Queue {
             let Some(turn) = self.consumers.next_turn(self.id, context) else { break };
             let run = self.hand_out(from, longest.min(turn.messages.into()), turn.bytes, turn.channel.shard, context);
             context.outbox.to_channel(turn.channel, ToChannel::Deliver(Delivery { consumer: turn.consumer, run }));
+            self.count(QueueCounter::Delivered, run.count.into(), context.now);
             self.consumers.end_turn(run.count, run.cost(), context.windows);
             budget.spend(run.payload.len(), run.count.into());
         }
@@ -122,6 +127,14 @@ impl Queue {
             bytes > 0 && clock.is_none_or(|clock| !clock.has_expired(sequence, record))
         });
         let (first, count) = (taken.range.start, (taken.range.end - taken.range.start) as u32);
+        self.unacknowledged += u64::from(count);
+        if taken.returned {
+            self.count(QueueCounter::Redelivered, count.into(), context.now);
+        } else {
+            // A run's messages came together, so the first speaks for all.
+            let arrived = Record::first(&lane.shelf.blocks[from.block].bytes()[taken.part.start..]).time();
+            context.waits_ms.saturating_record_n(context.now.saturating_sub(arrived), count.into());
+        }
         let stamped = if self.delivery_counts.is_some() { self.count_delivery(from, &taken, context) } else { None };
         let payload = match stamped {
             Some(record) => context.outbox.attach(to, record.into()),

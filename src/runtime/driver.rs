@@ -1,19 +1,24 @@
 //! The task that drives one shard: it reads sockets and mail, runs the shard, and writes what comes of it.
 
-use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use futures_lite::stream::BoxedLocal;
+use futures_lite::stream::{self, BoxedLocal};
 use futures_lite::{FutureExt, StreamExt};
+use hdrhistogram::Histogram;
+use rustls::ServerConfig;
 
+use super::authenticator::{Authenticator, KnownPasswords};
 use super::clock::Clock;
+use super::listeners::Accepted;
 use super::mesh::{Address, Mailbox};
 use super::parking::Parking;
 use super::sockets::Sockets;
+use super::tls::Session;
 use super::workers::Workers;
+use crate::connection::{Login, Transport};
 use crate::limits::READ_BYTES;
 use crate::mail::Batch;
 use crate::model::{Millis, ShardId};
@@ -27,11 +32,24 @@ const LINGER: Duration = Duration::from_millis(20);
 const DISK_CHECK_MS: Millis = 10;
 const PARKED_TICK_MS: Millis = 500;
 
+/// Longer syncs are recorded as this: a minute.
+const SYNC_MAX_US: u64 = 60_000_000;
+
 pub(super) enum Mail {
     Batch(Batch),
-    Disk(Done),
-    Accepted(OwnedFd, SocketAddr),
-    Stop,
+    /// With the time that the job took.
+    Disk(Done, Duration),
+    Accepted(Box<Accepted>),
+    Call(Box<dyn FnOnce(&mut Driver) + Send>),
+}
+
+/// How hard a shard has worked since the start.
+#[derive(Clone, Debug)]
+pub struct Load {
+    /// Not counting the time spent waiting or spinning.
+    pub busy: Duration,
+    /// The time to write and sync a commit of the log, in microseconds.
+    pub syncs_us: Histogram<u64>,
 }
 
 pub(super) struct Wiring {
@@ -44,26 +62,45 @@ pub(super) struct Wiring {
     /// Counts connections, which are dealt to the shards in turn: the kernel's hash spreads a few badly.
     pub dealt: Arc<AtomicUsize>,
     pub workers: Workers,
+    pub authenticator: Arc<Authenticator>,
     /// Told once whether the shard has stopped cleanly.
     pub stopped: Option<crossbeam_channel::Sender<bool>>,
 }
 
 pub(super) struct Driver {
-    shard: Shard,
+    pub shard: Shard,
+    pub tls: Option<Arc<ServerConfig>>,
+    incoming: BoxedLocal<Accepted>,
+    /// Whether the kernel has our requests to accept.
+    is_accepting: bool,
     wiring: Wiring,
     disk_check_at: Millis,
-    buffer: Box<[u8]>,
+    known_passwords: KnownPasswords,
+    load: Load,
 }
 
 impl Driver {
     pub fn new(shard: Shard, wiring: Wiring) -> Self {
-        Self { shard, wiring, disk_check_at: 0, buffer: vec![0; READ_BYTES].into() }
+        let load = Load {
+            busy: Duration::ZERO,
+            syncs_us: Histogram::new_with_max(SYNC_MAX_US, 2).expect("the bounds are valid"),
+        };
+        let (incoming, known_passwords) = (stream::pending().boxed_local(), KnownPasswords::default());
+        Self { shard, tls: None, incoming, is_accepting: false, wiring, disk_check_at: 0, known_passwords, load }
+    }
+
+    pub fn listen(&mut self, incoming: BoxedLocal<Accepted>) {
+        (self.incoming, self.is_accepting) = (incoming, false);
+    }
+
+    pub fn load(&self) -> Load {
+        self.load.clone()
     }
 
     /// Runs for as long as the process does.
-    pub async fn run(mut self, mut incoming: BoxedLocal<(OwnedFd, SocketAddr)>) {
+    pub async fn run(mut self) {
         let mut parking = Parking::default();
-        let (mut last_traffic, mut has_traffic, mut is_accepting) = (Instant::now(), true, false);
+        let (mut last_traffic, mut has_traffic) = (Instant::now(), true);
         loop {
             let instant = Instant::now();
             let now = self.wiring.clock.millis_at(instant);
@@ -71,21 +108,25 @@ impl Driver {
                 last_traffic = instant;
             }
             self.turn(now);
+            if has_traffic {
+                self.load.busy += instant.elapsed();
+            }
 
             let Wiring { clock, spin, mailbox, sockets, peers, dealt, .. } = &mut self.wiring;
             let quiet_for = instant - last_traffic;
             has_traffic = self.shard.has_work() || sockets.readable() > 0 || !mailbox.is_empty();
             let mut timeout = Duration::ZERO;
             // Even a busy shard visits the executor when that has a completion, or an accept to submit.
-            let gives_way = !is_accepting || glommio::executor().need_preempt();
+            let gives_way = !self.is_accepting || glommio::executor().need_preempt();
             if gives_way || (!has_traffic && quiet_for >= *spin) {
                 mailbox.prepare_to_sleep(gives_way);
                 let time_left = clock.time_until(self.shard.deadline().min(now + PARKED_TICK_MS));
                 if gives_way || quiet_for >= LINGER {
-                    let accepted = incoming.next().or(parking.park(sockets.set(), time_left)).await;
-                    is_accepting = accepted.is_none();
-                    if let Some((socket, peer)) = accepted {
-                        peers[dealt.fetch_add(1, Ordering::Relaxed) % peers.len()].send(Mail::Accepted(socket, peer));
+                    let accepted = self.incoming.next().or(parking.park(sockets.set(), time_left)).await;
+                    self.is_accepting = accepted.is_none();
+                    if let Some(accepted) = accepted {
+                        peers[dealt.fetch_add(1, Ordering::Relaxed) % peers.len()]
+                            .send(Mail::Accepted(Box::new(accepted)));
                     }
                 } else {
                     timeout = time_left.min(LINGER);
@@ -127,15 +168,23 @@ impl Driver {
         for _ in 0..self.wiring.mailbox.len() {
             match self.wiring.mailbox.receive() {
                 Some(Mail::Batch(batch)) => self.shard.handle_batch(batch),
-                Some(Mail::Disk(done)) => self.shard.handle_done(done),
-                Some(Mail::Accepted(socket, peer)) => self.accept(socket, peer),
-                Some(Mail::Stop) => self.shard.handle_stop(),
+                Some(Mail::Disk(done, took)) => {
+                    if matches!(done, Done::Commit(_)) {
+                        self.load.syncs_us.saturating_record(took.as_micros() as u64);
+                    }
+                    self.shard.handle_done(done);
+                }
+                Some(Mail::Accepted(accepted)) => self.accept(*accepted),
+                Some(Mail::Call(call)) => call(self),
                 None => break,
             }
         }
     }
 
     fn process(&mut self) {
+        while let Some(login) = self.shard.poll_login() {
+            self.check_login(login);
+        }
         self.shard.run();
         // Before the sockets, so that other threads can work while this one writes.
         self.dispatch();
@@ -157,23 +206,45 @@ impl Driver {
         }
     }
 
-    fn accept(&mut self, socket: OwnedFd, peer: SocketAddr) {
+    fn check_login(&mut self, Login { slot, user, password, address }: Login) {
+        if let Some(verdict) = self.known_passwords.verdict(&user, &password) {
+            return self.shard.handle_login(slot, verdict);
+        }
+        let home = self.wiring.peers[self.shard.id().index()].clone();
+        self.wiring.authenticator.check(user.clone(), password.clone(), address, move |is_right| {
+            home.send(Mail::Call(Box::new(move |driver| {
+                if is_right {
+                    driver.known_passwords.remember(&user, &password);
+                }
+                driver.shard.handle_login(slot, is_right);
+            })));
+        });
+    }
+
+    fn accept(&mut self, Accepted { socket, peer }: Accepted) {
+        let (address, tls) = (peer.address, self.tls.clone().filter(|_| peer.transport == Transport::Tls));
         if let Some(slot) = self.shard.handle_accept(peer)
-            && let Err(error) = self.wiring.sockets.insert(slot, socket)
+            && let Err(error) = self.wiring.sockets.insert(slot, socket, tls.map(Session::new).transpose())
         {
-            tracing::warn!(%peer, %error, "cannot watch a connection");
+            tracing::warn!(peer = %address, %error, "cannot take a connection");
             self.shard.handle_hang_up(slot);
         }
     }
 
     fn read(&mut self, slot: u32) -> usize {
-        let buffer = &mut self.buffer[..self.shard.read_allowance(slot)];
-        match self.wiring.sockets.read(slot, buffer) {
-            Some(Ok(bytes @ 1..)) => {
-                self.shard.handle_input(slot, &buffer[..bytes]);
-                return bytes;
+        match self.wiring.sockets.read(slot, self.shard.read_allowance(slot)) {
+            Some(Ok(input)) => {
+                input.identity.into_iter().for_each(|name| self.shard.handle_identity(slot, name));
+                self.shard.handle_input(slot, input.bytes);
+                return input.bytes.len();
             }
-            Some(_) => self.hang_up(slot),
+            Some(Err(error)) => {
+                if error.kind() == ErrorKind::InvalidData {
+                    tracing::warn!(%error, "closing a connection whose TLS has failed");
+                }
+                self.wiring.sockets.close(slot);
+                self.shard.handle_hang_up(slot);
+            }
             None => {}
         }
         0
@@ -183,16 +254,11 @@ impl Driver {
     fn write(&mut self, slot: u32) {
         let sockets = &mut self.wiring.sockets;
         let Some(output) = self.shard.output(slot) else { return sockets.close(slot) };
-        match (!output.is_empty()).then(|| sockets.write(slot, output)).flatten() {
+        match sockets.write(slot, output) {
             Some(Ok(bytes)) => self.shard.handle_written(slot, bytes),
             Some(Err(_)) => self.shard.handle_write_failure(slot),
             None if self.shard.read_allowance(slot) > 0 => sockets.resume_reading(slot),
             None => {}
         }
-    }
-
-    fn hang_up(&mut self, slot: u32) {
-        self.wiring.sockets.close(slot);
-        self.shard.handle_hang_up(slot);
     }
 }

@@ -4,11 +4,10 @@ use std::time::Instant;
 
 use core_affinity::CoreId;
 use glommio::LocalExecutorBuilder;
-use socket2::Socket;
 
 use super::StartError;
 use super::driver::{Driver, Wiring};
-use super::listeners::incoming;
+
 use crate::limits::KIB;
 use crate::shard::{Seed, Shard};
 
@@ -19,13 +18,12 @@ pub(super) struct Launch {
     pub cpu: usize,
     pub seed: Seed,
     pub wiring: Wiring,
-    pub listeners: Vec<Socket>,
 }
 
 impl Launch {
     /// Tells `ready` whether the shard has started, and then runs it.
     pub fn run(self, ready: crossbeam_channel::Sender<Result<(), StartError>>) {
-        let Self { cpu, seed, wiring, listeners } = self;
+        let Self { cpu, seed, wiring } = self;
         // Before anything is allocated, so that the shard's memory is near its core.
         if !core_affinity::set_for_current(CoreId { id: cpu }) {
             return drop(ready.send(Err(StartError::new(
@@ -46,7 +44,7 @@ impl Launch {
             let shard = Shard::new(seed, wiring.clock.millis_at(Instant::now()));
             drop(ready.send(Ok(())));
             drop(ready);
-            Driver::new(shard, wiring).run(incoming(listeners)).await;
+            Driver::new(shard, wiring).run().await;
         });
     }
 }

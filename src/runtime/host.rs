@@ -3,7 +3,8 @@
 use std::io;
 
 use rustix::io_uring::{io_uring_params, io_uring_setup};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::StartError;
@@ -35,6 +36,16 @@ pub fn memory_bytes() -> u64 {
         system.process(pid)?.cgroup_limits()
     });
     own.map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
+}
+
+/// Starts a thread that may run on any of the process's CPUs, even if its parent is pinned.
+pub(super) fn spawn_unpinned(name: String, work: impl FnOnce() + Send + 'static) {
+    let unpinned = move || {
+        // The main thread is never pinned. Staying on the parent's core would be slower, not wrong.
+        _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
+        work();
+    };
+    std::thread::Builder::new().name(name).spawn(unpinned).expect("cannot start a thread");
 }
 
 pub(super) fn random() -> u128 {

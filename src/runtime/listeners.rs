@@ -10,10 +10,16 @@ use glommio::net::{TcpListener, TcpStream};
 use socket2::{Domain, Socket, Type};
 
 use super::StartError;
+use crate::connection::{Peer, Transport};
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+pub(super) struct Accepted {
+    pub socket: OwnedFd,
+    pub peer: Peer,
+}
 
 /// One socket for each shard, and the address that they got.
 pub(super) fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<Socket>)> {
@@ -37,33 +43,34 @@ pub(super) fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr
     Ok((address, std::iter::once(Ok(first)).chain(others).collect::<io::Result<_>>()?))
 }
 
-pub(super) fn explain(address: SocketAddr, error: &io::Error) -> StartError {
+/// `flag` is the option that has named the address.
+pub fn explain(address: SocketAddr, flag: &str, error: &io::Error) -> StartError {
     let (cause, remedy) = match error.kind() {
         ErrorKind::AddrInUse => {
-            ("the port is in use".to_owned(), "Stop the program that has it, or choose another with --listen")
+            ("the port is in use".to_owned(), format!("Stop the program that has it, or choose another with {flag}"))
         }
         ErrorKind::PermissionDenied => {
-            (error.to_string(), "Choose a port above 1023 with --listen, or grant CAP_NET_BIND_SERVICE")
+            (error.to_string(), format!("Choose a port above 1023 with {flag}, or grant CAP_NET_BIND_SERVICE"))
         }
-        _ => (error.to_string(), "Give --listen an address of this machine"),
+        _ => (error.to_string(), format!("Give {flag} an address of this machine")),
     };
     StartError::new(format!("cannot listen on {address}: {cause}"), remedy)
 }
 
 /// The connections that arrive on a shard's listening sockets.
-pub(super) fn incoming(sockets: Vec<Socket>) -> BoxedLocal<(OwnedFd, SocketAddr)> {
-    let streams = sockets.into_iter().map(|socket| {
+pub(super) fn incoming(sockets: Vec<(Socket, Transport)>) -> BoxedLocal<Accepted> {
+    let streams = sockets.into_iter().map(|(socket, transport)| {
         #[allow(unsafe_code)]
         // SAFETY: the descriptor is a listening TCP socket, and `into_raw_fd` gives up its ownership.
         let listener = unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) };
-        stream::unfold(listener, |listener| async { Some((accept(&listener).await, listener)) })
+        stream::unfold(listener, move |listener| async move { Some((accept(&listener, transport).await, listener)) })
     });
     streams.fold(stream::pending().boxed_local(), |others, stream| others.race(stream).boxed_local())
 }
 
-async fn accept(listener: &TcpListener) -> (OwnedFd, SocketAddr) {
+async fn accept(listener: &TcpListener, transport: Transport) -> Accepted {
     loop {
-        match listener.accept().await.map_err(io::Error::from).and_then(detach) {
+        match listener.accept().await.map_err(io::Error::from).and_then(|stream| detach(&stream, transport)) {
             Ok(Some(connection)) => return connection,
             Ok(None) => {}
             Err(error) => {
@@ -75,9 +82,13 @@ async fn accept(listener: &TcpListener) -> (OwnedFd, SocketAddr) {
 }
 
 /// Takes a connection away from this executor. `None` if the client has left already.
-fn detach(stream: TcpStream) -> io::Result<Option<(OwnedFd, SocketAddr)>> {
+fn detach(stream: &TcpStream, transport: Transport) -> io::Result<Option<Accepted>> {
     #[allow(unsafe_code)]
     // SAFETY: the stream owns the descriptor, and outlives this borrow.
-    let descriptor = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }.try_clone_to_owned()?;
-    Ok(stream.peer_addr().ok().map(|peer| (descriptor, peer)))
+    let socket = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }.try_clone_to_owned()?;
+    let addresses = stream.peer_addr().ok().zip(stream.local_addr().ok());
+    Ok(addresses.map(|(address, local_address)| Accepted {
+        socket,
+        peer: Peer { address, local_address, transport, identity: None },
+    }))
 }

@@ -1,10 +1,12 @@
 //! Where the shards meet the machine: pinned glommio executors, sockets, the disk, and the channels
 //! between threads. No other module knows of any of these.
 
+mod authenticator;
 mod clock;
 mod driver;
 mod executor;
 mod folder;
+mod handle;
 mod host;
 mod index_file;
 mod listeners;
@@ -12,11 +14,16 @@ pub mod mesh;
 mod parking;
 mod server;
 mod sockets;
+mod tls;
 mod workers;
 
-pub use folder::Folder;
+pub use driver::Load;
+pub use folder::{Folder, Space};
+pub use handle::{Facts, Handle};
 pub use host::{allowed_cpus, memory_bytes};
-pub use server::{Config, run};
+pub use listeners::explain as explain_bind_failure;
+pub use server::{Broker, Config};
+pub use tls::TlsFiles;
 
 /// Why the broker can't start, and what to do about it.
 #[derive(Debug, thiserror::Error)]

@@ -1,12 +1,14 @@
 //! The broker's life: check the machine, recover the data, start the shards, and stop them on a signal.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use rustls::ServerConfig;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use socket2::Socket;
 
@@ -16,18 +18,23 @@ use super::executor::Launch;
 use super::mesh::{self, Address};
 use super::sockets::Sockets;
 use super::workers::Workers;
-use super::{Folder, StartError, host, listeners};
+use super::{Facts, Folder, Handle, StartError, TlsFiles, host, listeners};
+use crate::catalog::Quotas;
+use crate::connection::Transport;
 use crate::limits::Budget;
 use crate::model::ShardId;
-use crate::shard;
+use crate::shard::{self, Seed};
 
-const DEFAULT_PORT: u16 = 5672;
 /// A disk that takes longer than this is left to the next start's recovery.
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often the handle's copy of the catalog catches up when nobody reads it.
+const CATCH_UP: Duration = Duration::from_secs(1);
 
 pub struct Config {
-    /// Loopback if empty.
+    /// Loopback if empty; for TLS, only if there is a certificate.
     pub listen: Vec<SocketAddr>,
+    pub tls_listen: Vec<SocketAddr>,
+    pub tls: Option<TlsFiles>,
     pub shards: usize,
     /// Shards are pinned to these in turn.
     pub cpus: Vec<usize>,
@@ -36,55 +43,145 @@ pub struct Config {
     pub memory_limit_bytes: usize,
     pub disk_free_limit_bytes: Option<u64>,
     pub max_message_bytes: usize,
+    pub quotas: Quotas,
 }
 
-/// Runs the broker until it is told to stop. Returns whether it has stopped cleanly.
-pub fn run(config: &Config) -> Result<bool, StartError> {
-    let Config { shards, ref cpus, ref data_dir, .. } = *config;
-    let failed = |what: &'static str| {
-        move |error| StartError::new(format!("cannot {what}: {error}"), "Check this process's limits (ulimit -a)")
-    };
-    let mut signals = Signals::new([SIGTERM, SIGINT]).map_err(failed("handle signals"))?;
-    let connections = host::connection_limit(shards, config.listen.len().max(2))?;
-    host::check_io_uring()?;
-    let (addresses, mut listeners): (Vec<_>, Vec<_>) = bind(config)?.into_iter().unzip();
+/// An address, with a socket for each shard.
+struct Listener {
+    address: SocketAddr,
+    transport: Transport,
+    sockets: Vec<Socket>,
+}
 
-    let folder = Arc::new(Folder::open(data_dir, true)?);
-    let unrecoverable = |error| {
-        let cause = format!("cannot recover the data folder {}: {error}", data_dir.display());
-        StartError::new(cause, "No message was changed. Check the disk and its free space, and run `shardmq check`")
-    };
-    let disk_bytes = folder.space().map_err(unrecoverable)?.total_bytes as usize;
-    let budget = Budget::new(shards, config.memory_limit_bytes, disk_bytes, config.max_message_bytes, connections);
-    let disk_free_limit = config.disk_free_limit_bytes.unwrap_or((shards * budget.disk_reserve_bytes()) as u64);
-    let seeds = shard::recover(&*folder, shards, budget, host::random).map_err(unrecoverable)?;
+/// A broker whose shards run. It takes clients only from `serve` on.
+pub struct Broker {
+    handle: Arc<Handle>,
+    listeners: Vec<Listener>,
+    tls: Option<TlsFiles>,
+    signals: Signals,
+    /// Says for each shard whether it has stopped cleanly.
+    stops: Receiver<bool>,
+}
 
-    let mailboxes =
-        (0..shards).map(|_| mesh::mailbox()).collect::<Result<Vec<_>, _>>().map_err(failed("connect the shards"))?;
-    let peers: Arc<[Address<Mail>]> = mailboxes.iter().map(|(address, ..)| address.clone()).collect();
-    let (clock, dealt) = (Clock::start(), Arc::default());
-    let ((ready, started), (stopped, stops)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
-    for ((id, seed), (home, mailbox)) in ShardId::all(shards).zip(seeds).zip(mailboxes) {
-        let workers = Workers::new(id, folder.clone(), home, disk_free_limit, &host::allowed_cpus());
-        // A spinning shard would keep the one that it waits for off their core.
-        let spin = if shards > cpus.len() { Duration::ZERO } else { config.spin };
-        let sockets = Sockets::new(mailbox.bell()).map_err(failed("watch sockets"))?;
-        let launch = Launch {
-            cpu: cpus[id.index() % cpus.len()],
-            seed,
-            wiring: Wiring {
-                clock,
-                spin,
-                mailbox,
-                sockets,
-                peers: peers.clone(),
-                dealt: Arc::clone(&dealt),
-                workers,
-                stopped: Some(stopped.clone()),
-            },
-            listeners: listeners.iter_mut().filter_map(Vec::pop).collect(),
+fn failed(what: &'static str) -> impl Fn(io::Error) -> StartError {
+    move |error| StartError::new(format!("cannot {what}: {error}"), "Check this process's limits (ulimit -a)")
+}
+
+impl Broker {
+    pub fn start(config: Config) -> Result<Self, StartError> {
+        let Config { shards, ref data_dir, .. } = config;
+        let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(failed("handle signals"))?;
+        let connections = host::connection_limit(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
+        host::check_io_uring()?;
+        let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
+        let mut listeners = bind(&config.listen, Transport::Tcp, shards)?;
+        if tls.is_some() {
+            listeners.extend(bind(&config.tls_listen, Transport::Tls, shards)?);
+        }
+
+        let folder = Arc::new(Folder::open(data_dir, true)?);
+        let unrecoverable = |error| {
+            let cause = format!("cannot recover the data folder {}: {error}", data_dir.display());
+            StartError::new(cause, "No message was changed. Check the disk and its free space, and run `shardmq check`")
         };
-        let ready = ready.clone();
+        let disk_bytes = folder.space().map_err(unrecoverable)?.total_bytes as usize;
+        let budget = Budget::new(shards, config.memory_limit_bytes, disk_bytes, config.max_message_bytes, connections);
+        let mut seeds = shard::recover(&*folder, shards, budget, host::random).map_err(unrecoverable)?;
+        seeds.iter_mut().for_each(|seed| seed.quotas = config.quotas);
+
+        let facts = Facts {
+            started: Instant::now(),
+            listeners: listeners.iter().map(|listener| (listener.address, listener.transport)).collect(),
+            cpus: config.cpus.iter().copied().cycle().take(shards).collect(),
+            memory_limit_bytes: config.memory_limit_bytes as u64,
+            disk_free_limit_bytes: config
+                .disk_free_limit_bytes
+                .unwrap_or((shards * budget.disk_reserve_bytes()) as u64),
+            connection_limit: connections,
+        };
+        // A spinning shard would keep the one that it waits for off their core.
+        let spin = if shards > config.cpus.len() { Duration::ZERO } else { config.spin };
+        let (handle, stops) = launch(seeds, facts, folder, spin)?;
+        tls.into_iter().for_each(|tls| use_tls(&handle, &tls));
+
+        let Facts { memory_limit_bytes: memory_limit, disk_free_limit_bytes: disk_free_limit, .. } = handle.facts;
+        let version = env!("CARGO_PKG_VERSION");
+        tracing::info!(version, shards, data_dir = %data_dir.display(), memory_limit, disk_free_limit, connections, "started");
+        Ok(Self { handle: Arc::new(handle), listeners, tls: config.tls, signals, stops })
+    }
+
+    pub fn handle(&self) -> &Arc<Handle> {
+        &self.handle
+    }
+
+    /// Serves clients until a signal says to stop. Returns whether the broker has stopped cleanly.
+    pub fn serve(self) -> bool {
+        let Self { handle, mut listeners, tls, mut signals, stops } = self;
+        let shards = handle.shards.len();
+        for shard in ShardId::all(shards) {
+            let sockets = listeners
+                .iter_mut()
+                .filter_map(|listener| Some((listener.sockets.pop()?, listener.transport)))
+                .collect();
+            handle.call(shard, |driver| driver.listen(listeners::incoming(sockets)));
+        }
+        for Listener { address, transport, .. } in listeners {
+            if transport == Transport::Tls {
+                tracing::info!(%address, "listening for TLS")
+            } else {
+                tracing::info!(%address, "listening")
+            }
+        }
+
+        let (signal, received) = crossbeam_channel::unbounded();
+        host::spawn_unpinned("signals".to_owned(), move || {
+            signals.forever().for_each(|number| _ = signal.send(number))
+        });
+        loop {
+            match received.recv_timeout(CATCH_UP) {
+                Err(RecvTimeoutError::Timeout) => drop(handle.catalog()),
+                Ok(SIGHUP) => tls.iter().for_each(|files| reload_tls(&handle, files)),
+                _ => break,
+            }
+        }
+
+        tracing::info!("stopping");
+        ShardId::all(shards).for_each(|shard| handle.call(shard, |driver| driver.shard.handle_stop()));
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        let results: Vec<bool> = (0..shards).map_while(|_| stops.recv_deadline(deadline).ok()).collect();
+        if results.len() == shards {
+            handle.folder.close();
+        }
+        results.len() == shards && !results.contains(&false)
+    }
+}
+
+/// Starts a thread for each seed, and waits until all run.
+fn launch(
+    seeds: Vec<Seed>,
+    facts: Facts,
+    folder: Arc<Folder>,
+    spin: Duration,
+) -> Result<(Handle, Receiver<bool>), StartError> {
+    let catalog = Mutex::new(seeds[0].catalog());
+    let mailboxes =
+        seeds.iter().map(|_| mesh::mailbox()).collect::<Result<Vec<_>, _>>().map_err(failed("connect the shards"))?;
+    let shards: Arc<[Address<Mail>]> = mailboxes.iter().map(|(address, _)| address.clone()).collect();
+    let (clock, dealt, authenticator) = (Clock::start(), Arc::default(), Arc::default());
+    let ((ready, started), (stopped, stops)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+    for ((id, seed), (home, mailbox)) in ShardId::all(shards.len()).zip(seeds).zip(mailboxes) {
+        let wiring = Wiring {
+            clock,
+            spin,
+            sockets: Sockets::new(mailbox.bell()).map_err(failed("watch sockets"))?,
+            mailbox,
+            peers: shards.clone(),
+            dealt: Arc::clone(&dealt),
+            workers: Workers::new(id, folder.clone(), home, facts.disk_free_limit_bytes),
+            authenticator: Arc::clone(&authenticator),
+            stopped: Some(stopped.clone()),
+        };
+        let (launch, ready) = (Launch { cpu: facts.cpus[id.index()], seed, wiring }, ready.clone());
         std::thread::Builder::new()
             .name(format!("shard-{}", id.0))
             .spawn(move || launch.run(ready))
@@ -93,32 +190,41 @@ pub fn run(config: &Config) -> Result<bool, StartError> {
     drop(ready);
     started.iter().collect::<Result<(), _>>()?;
 
-    let (version, memory_limit) = (env!("CARGO_PKG_VERSION"), config.memory_limit_bytes);
-    tracing::info!(version, shards, data_dir = %data_dir.display(), memory_limit, disk_free_limit, connections, "started");
-    addresses.iter().for_each(|address| tracing::info!(%address, "listening"));
-
-    signals.forever().next();
-    tracing::info!("stopping");
-    peers.iter().for_each(|shard| shard.send(Mail::Stop));
-    let deadline = Instant::now() + STOP_TIMEOUT;
-    let results: Vec<bool> = (0..shards).map_while(|_| stops.recv_deadline(deadline).ok()).collect();
-    if results.len() == shards {
-        folder.close();
-    }
-    Ok(results.len() == shards && !results.contains(&false))
+    let (watcher, changes) = crossbeam_channel::unbounded();
+    let handle = Handle { facts, shards, catalog, changes, authenticator, folder, tls: Mutex::new(None) };
+    handle.call(ShardId::SEQUENCER, |driver| driver.shard.watch_catalog(move |change| _ = watcher.send(change)));
+    Ok((handle, stops))
 }
 
-fn bind(config: &Config) -> Result<Vec<(SocketAddr, Vec<Socket>)>, StartError> {
-    let loopback =
-        [SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT)), SocketAddr::from((Ipv6Addr::LOCALHOST, DEFAULT_PORT))];
+fn use_tls(handle: &Handle, config: &Arc<ServerConfig>) {
+    *handle.tls.lock().expect("a panic aborts") = Some(config.clone());
+    for shard in ShardId::all(handle.shards.len()) {
+        let config = config.clone();
+        handle.call(shard, |driver| driver.tls = Some(config));
+    }
+}
+
+fn reload_tls(handle: &Handle, files: &TlsFiles) {
+    match files.load() {
+        Ok(config) => {
+            use_tls(handle, &config);
+            tracing::info!("reloaded the TLS certificates");
+        }
+        Err(error) => tracing::error!(%error, "keeping the old TLS certificates"),
+    }
+}
+
+fn bind(addresses: &[SocketAddr], transport: Transport, shards: usize) -> Result<Vec<Listener>, StartError> {
+    let (port, flag) = if transport == Transport::Tls { (5671, "--tls-listen") } else { (5672, "--listen") };
+    let loopback = [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
     let mut bound = Vec::new();
-    for &address in if config.listen.is_empty() { &loopback[..] } else { &config.listen } {
-        match listeners::bind(address, config.shards) {
-            Ok(sockets) => bound.push(sockets),
-            Err(error) if config.listen.is_empty() && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {
+    for &address in if addresses.is_empty() { &loopback[..] } else { addresses } {
+        match listeners::bind(address, shards) {
+            Ok((address, sockets)) => bound.push(Listener { address, transport, sockets }),
+            Err(error) if addresses.is_empty() && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {
                 tracing::debug!(%error, "this machine has no IPv6");
             }
-            Err(error) => return Err(listeners::explain(address, &error)),
+            Err(error) => return Err(listeners::explain(address, flag, &error)),
         }
     }
     Ok(bound)

@@ -5,19 +5,23 @@
 //! set to watch while the shard sleeps.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
+use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
+use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, sendmsg};
+
 use smallvec::SmallVec;
 
+use super::tls::Session;
 use crate::connection::Output;
+use crate::limits::READ_BYTES;
 
-/// How many slices one `sendmsg` takes, and how many events one look at the set.
+/// How many slices one write takes, and how many events one look at the set.
 const SLICES_MAX: usize = 128;
 const EVENTS_MAX: usize = 256;
 /// In place of a slot.
@@ -33,7 +37,9 @@ enum Reading {
 }
 
 struct Socket {
-    descriptor: OwnedFd,
+    /// Or a Unix socket, to which the same calls apply.
+    stream: TcpStream,
+    tls: Option<Box<Session>>,
     reading: Reading,
     /// The peer has closed, which no further event will say: read on to the end.
     is_ending: bool,
@@ -45,6 +51,15 @@ pub(super) struct Sockets {
     by_slot: Vec<Option<Socket>>,
     readable: VecDeque<u32>,
     writable: Vec<u32>,
+    /// What was last read, and what that came to under TLS.
+    buffer: Box<[u8]>,
+    decrypted: Vec<u8>,
+}
+
+pub(super) struct Input<'a> {
+    pub bytes: &'a [u8],
+    /// The name in the client's certificate, when that has just been verified.
+    pub identity: Option<Arc<str>>,
 }
 
 impl Sockets {
@@ -52,7 +67,14 @@ impl Sockets {
     pub fn new(bell: BorrowedFd<'_>) -> io::Result<Self> {
         let set = epoll::create(CreateFlags::CLOEXEC)?;
         epoll::add(&set, bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        Ok(Self { set, by_slot: Vec::new(), readable: VecDeque::new(), writable: Vec::new() })
+        Ok(Self {
+            set,
+            by_slot: Vec::new(),
+            readable: VecDeque::new(),
+            writable: Vec::new(),
+            buffer: vec![0; READ_BYTES].into(),
+            decrypted: Vec::new(),
+        })
     }
 
     /// Is readable whenever `wait` would find something.
@@ -60,17 +82,21 @@ impl Sockets {
         self.set.as_fd()
     }
 
-    pub fn insert(&mut self, slot: u32, descriptor: OwnedFd) -> io::Result<()> {
+    pub fn insert(&mut self, slot: u32, descriptor: OwnedFd, tls: io::Result<Option<Session>>) -> io::Result<()> {
         self.by_slot.resize_with(self.by_slot.len().max(slot as usize + 1), || None);
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        epoll::add(&self.set, &descriptor, EventData::new_u64(slot.into()), interest)?;
+        let (stream, tls) = (TcpStream::from(descriptor), tls?.map(Box::new));
+        stream.set_nonblocking(true)?;
+        epoll::add(&self.set, &stream, EventData::new_u64(slot.into()), interest)?;
         self.by_slot[slot as usize] =
-            Some(Socket { descriptor, reading: Reading::Waiting, is_ending: false, is_full: false });
+            Some(Socket { stream, tls, reading: Reading::Waiting, is_ending: false, is_full: false });
         Ok(())
     }
 
     pub fn close(&mut self, slot: u32) {
-        self.by_slot[slot as usize] = None;
+        if let Some(Socket { stream, tls: Some(mut tls), .. }) = self.by_slot[slot as usize].take() {
+            tls.say_goodbye(&stream);
+        }
     }
 
     /// The executor's own completions interrupt the wait.
@@ -118,34 +144,44 @@ impl Sockets {
         self.writable.pop()
     }
 
-    /// `None` if there is nothing to read, or no room to read into; 0 bytes at the end of input.
-    pub fn read(&mut self, slot: u32, buffer: &mut [u8]) -> Option<io::Result<usize>> {
-        let (socket, room) = (self.by_slot[slot as usize].as_mut()?, buffer.len());
+    /// Reads up to `room` bytes. `None` if there is nothing to read, or no room; the end of input is an error.
+    pub fn read(&mut self, slot: u32, room: usize) -> Option<io::Result<Input<'_>>> {
+        let socket = self.by_slot[slot as usize].as_mut()?;
         if room == 0 {
             socket.reading = Reading::Paused;
             return None;
         }
-        let result = recv(&socket.descriptor, buffer, RecvFlags::DONTWAIT).map(|(bytes, _)| bytes);
+        let result = socket.stream.read(&mut self.buffer[..room]);
         // A short read has emptied a stream, as epoll(7) says.
-        if result == Ok(room) || (socket.is_ending && result.is_ok()) {
+        if result.as_ref().is_ok_and(|&bytes| bytes == room || socket.is_ending) {
             self.readable.push_back(slot);
         } else {
             socket.reading = Reading::Waiting;
         }
-        (result != Err(Errno::AGAIN)).then(|| result.map_err(io::Error::from))
+        Some(match (result, &mut socket.tls) {
+            (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return None,
+            (Err(error), _) => Err(error),
+            (Ok(0), _) => Err(ErrorKind::UnexpectedEof.into()),
+            (Ok(bytes), None) => Ok(Input { bytes: &self.buffer[..bytes], identity: None }),
+            (Ok(bytes), Some(tls)) => {
+                self.decrypted.clear();
+                tls.decrypt(&self.buffer[..bytes], &mut self.decrypted)
+                    .map(|()| Input { bytes: &self.decrypted, identity: tls.poll_identity() })
+            }
+        })
     }
 
-    /// `None` if the socket takes nothing now; it will be reported as writable.
+    /// `None` if nothing of `output` was written. A socket that is full will be reported as writable.
     pub fn write(&mut self, slot: u32, output: &Output) -> Option<io::Result<usize>> {
         let socket = self.by_slot[slot as usize].as_mut().filter(|socket| !socket.is_full)?;
         let slices: SmallVec<[IoSlice<'_>; 8]> = output.slices().take(SLICES_MAX).collect();
-        let result = sendmsg(
-            &socket.descriptor,
-            &slices,
-            &mut SendAncillaryBuffer::default(),
-            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-        );
-        socket.is_full = result == Err(Errno::AGAIN);
-        (!socket.is_full).then(|| result.map_err(io::Error::from))
+        let result = match &mut socket.tls {
+            Some(tls) => tls.write(&slices, &socket.stream),
+            None if slices.is_empty() => return None,
+            None => socket.stream.write_vectored(&slices),
+        };
+        socket.is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
+        let wrote_nothing = socket.is_full || slices.is_empty() || matches!(result, Ok(0));
+        (!wrote_nothing).then_some(result)
     }
 }

@@ -1,12 +1,12 @@
 //! A shard's connections, and its driver's view of them: by slot, as sockets to read and write.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::sync::Arc;
 
 use slab::Slab;
 
 use super::{Shard, Stop, Timer};
-use crate::connection::{Connection, Context, Output};
+use crate::connection::{Connection, Context, Login, Output, Peer};
 use crate::model::{ConnectionId, Millis, NEVER};
 
 struct Entry {
@@ -27,6 +27,15 @@ impl Connections {
         !self.news.is_empty()
     }
 
+    pub fn get(&self, slot: u32) -> Option<&Connection> {
+        self.entries.get(slot as usize).map(|entry| &entry.connection)
+    }
+
+    /// No slot in use is this high.
+    pub fn slots(&self) -> usize {
+        self.entries.capacity()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Connection)> {
         self.entries.iter().map(|(slot, entry)| (slot as u32, &entry.connection))
     }
@@ -43,13 +52,13 @@ impl Connections {
 
 impl Shard {
     /// Returns the new connection's slot, or `None` if its socket is to be closed at once.
-    pub fn handle_accept(&mut self, peer: SocketAddr) -> Option<u32> {
+    pub fn handle_accept(&mut self, peer: impl Into<Peer>) -> Option<u32> {
         let full = self.connections.entries.len() >= self.services.commons.budget.sockets();
         if full || self.services.stop != Stop::Running {
             return None;
         }
         let slot = self.connections.entries.vacant_key() as u32;
-        let connection = Connection::new(ConnectionId { shard: self.id, slot }, peer, self.services.now);
+        let connection = Connection::new(ConnectionId { shard: self.id, slot }, peer.into(), self.services.now);
         self.connections.entries.insert(Box::new(Entry { connection, armed: NEVER, has_news: false }));
         self.connections.touch(slot);
         Some(slot)
@@ -62,6 +71,20 @@ impl Shard {
 
     pub fn handle_input(&mut self, slot: u32, input: &[u8]) {
         self.with_connection(slot, |connection, context| connection.handle_input(input, context));
+    }
+
+    /// The peer has shown a valid certificate for this name.
+    pub fn handle_identity(&mut self, slot: u32, name: Arc<str>) {
+        self.with_connection(slot, |connection, _| connection.handle_identity(name));
+    }
+
+    /// A password that is too slow to check here.
+    pub fn poll_login(&mut self) -> Option<Login> {
+        self.services.commons.logins.pop()
+    }
+
+    pub fn handle_login(&mut self, slot: u32, accepted: bool) {
+        self.with_connection(slot, |connection, context| connection.handle_login(accepted, context));
     }
 
     pub fn handle_written(&mut self, slot: u32, bytes: usize) {
@@ -101,6 +124,11 @@ impl Shard {
     #[inline]
     pub(super) fn with_connection(&mut self, slot: u32, handle: impl FnOnce(&mut Connection, &mut Context<'_>)) {
         handle(&mut self.connections.touch(slot).connection, &mut self.services.for_connection());
+    }
+
+    pub(super) fn with_every_connection(&mut self, handle: impl Fn(&mut Connection, &mut Context<'_>)) {
+        let slots: Vec<u32> = self.connections.iter().map(|(slot, _)| slot).collect();
+        slots.into_iter().for_each(|slot| self.with_connection(slot, &handle));
     }
 
     pub(super) fn handle_connection_timer(&mut self, slot: u32) {

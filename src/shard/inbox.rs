@@ -6,9 +6,10 @@ use bytes::Bytes;
 
 use super::Shard;
 use super::receipts::Verdict;
+use super::sequencer::Proposer;
 use crate::limits::SHARE_BYTES;
 use crate::mail::{Answer, Batch, Command, Parcel, Publish};
-use crate::model::{QueueId, SeqSet, ShardId};
+use crate::model::{QueueId, SeqSet, ShardCounter, ShardId};
 use crate::queue::Arrival;
 use crate::store::Tally;
 
@@ -35,6 +36,13 @@ impl Shard {
     }
 
     fn handle_commands(&mut self, Batch { from, catalog_version, commands, targets, buffers }: Batch) {
+        if from != self.id {
+            self.services.commons.meter.add(ShardCounter::BatchesReceived, 1);
+            self.services
+                .commons
+                .meter
+                .add(ShardCounter::BatchBytesReceived, buffers.iter().map(|buffer| buffer.len() as u64).sum());
+        }
         let version_before = self.services.catalog.version();
         for command in commands {
             match command {
@@ -68,7 +76,9 @@ impl Shard {
                         }
                     }
                 }
-                Command::Propose { change, channel } => self.handle_proposal(change, channel),
+                Command::Propose { change, channel } => self.handle_proposal(change, channel.map(Proposer::Channel)),
+                Command::Admit { occupant, vhost, channel } => self.handle_admit(occupant, vhost, channel),
+                Command::Leave { occupant, vhost } => self.handle_leave(occupant, vhost),
                 Command::Apply(change) => drop(self.apply(&change).expect("the sequencer has checked the change")),
                 Command::Applied => self.handle_applied(from, catalog_version),
                 Command::CatalogSynced(version) => self.handle_catalog_synced(version),

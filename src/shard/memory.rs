@@ -8,6 +8,7 @@ use crate::queue::Queue;
 pub(super) struct Charge {
     /// Bytes that are only in memory, weighted by how unlikely they are to be wanted soon.
     weight: usize,
+    unspilled_bytes: usize,
     cached_bytes: usize,
 }
 
@@ -16,7 +17,7 @@ impl Charge {
     pub fn of(queue: &Queue) -> Self {
         let footprint = queue.footprint();
         let weight = footprint.unspilled_bytes * if queue.has_consumers() { 1 } else { COLD_WEIGHT };
-        Self { weight, cached_bytes: footprint.cached_bytes }
+        Self { weight, unspilled_bytes: footprint.unspilled_bytes, cached_bytes: footprint.cached_bytes }
     }
 }
 
@@ -36,7 +37,12 @@ impl Memory {
     pub fn recharge(&mut self, charge: &mut Charge, new: Charge) {
         let old = std::mem::replace(charge, new);
         self.total.weight = self.total.weight - old.weight + new.weight;
+        self.total.unspilled_bytes = self.total.unspilled_bytes - old.unspilled_bytes + new.unspilled_bytes;
         self.total.cached_bytes = self.total.cached_bytes - old.cached_bytes + new.cached_bytes;
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.total.unspilled_bytes + self.total.cached_bytes
     }
 
     pub fn wants_spill(&self) -> bool {

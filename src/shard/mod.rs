@@ -6,8 +6,10 @@
 mod connections;
 mod inbox;
 mod memory;
+mod occupancy;
 mod queues;
 mod receipts;
+mod reports;
 mod sequencer;
 mod stop;
 mod storage;
@@ -21,20 +23,25 @@ use self::connections::Connections;
 use self::memory::Memory;
 use self::queues::Queues;
 use self::receipts::Receipts;
+pub use self::reports::ShardReport;
 use self::sequencer::Sequencer;
 use self::stop::Stop;
 use self::timers::{Timer, Timers};
 use self::transfers::Transfers;
-use crate::catalog::{Catalog, Change, Definition};
+use crate::catalog::{Catalog, Change, Definition, Quotas};
 use crate::connection::{self, Commons};
 use crate::limits::Budget;
 use crate::mail::{Batch, Outbox};
 use crate::model::{Millis, ShardId};
 use crate::queue::{self, Windows};
 use crate::store::{self, Disk, Index, Owner, Recovered, Store};
+use hdrhistogram::Histogram;
 
 /// How often one `run` handles the mail that the shard sends itself. A declaration takes four rounds.
 const ROUNDS_MAX: usize = 8;
+
+/// Longer waits of messages are recorded as this: a month.
+const WAIT_MAX_MS: u64 = 30 * 24 * 3_600_000;
 
 /// What a shard starts from.
 pub struct Seed {
@@ -44,6 +51,14 @@ pub struct Seed {
     definitions: Vec<Change>,
     recovered: Recovered,
     secret: u128,
+    pub quotas: Quotas,
+}
+
+impl Seed {
+    /// A copy of the catalog as the shards start with it.
+    pub fn catalog(&self) -> Catalog {
+        Catalog::new(self.shards, self.recovered.run, self.quotas, &self.definitions)
+    }
 }
 
 /// The durable definitions in a folder's index, as the changes that restore them.
@@ -65,8 +80,15 @@ pub fn recover(
         (id, Owner { shard: ShardId::owner_of(&spec.vhost, &spec.name, shards), name: spec.name.clone() })
     });
     let recovered = store::recover(disk, index, &owners.collect(), shards, budget.log_bytes, random() as u64)?;
-    let seed =
-        |(id, recovered)| Seed { id, shards, budget, definitions: definitions.clone(), recovered, secret: random() };
+    let seed = |(id, recovered)| Seed {
+        id,
+        shards,
+        budget,
+        definitions: definitions.clone(),
+        recovered,
+        secret: random(),
+        quotas: Quotas::default(),
+    };
     Ok(ShardId::all(shards).zip(recovered).map(seed).collect())
 }
 
@@ -79,6 +101,7 @@ struct Services {
     windows: Windows,
     commons: Commons,
     memory: Memory,
+    waits_ms: Histogram<u64>,
     timers: Timers,
     stop: Stop,
 }
@@ -91,6 +114,7 @@ impl Services {
             outbox: &mut self.outbox,
             store: &mut self.store,
             windows: &mut self.windows,
+            waits_ms: &mut self.waits_ms,
             read_ahead: self.memory.allows_read_ahead(),
             stopping: self.stop != Stop::Running,
         }
@@ -123,9 +147,9 @@ pub struct Shard {
 }
 
 impl Shard {
-    pub fn new(Seed { id, shards, budget, definitions, recovered, secret }: Seed, now: Millis) -> Self {
-        let Recovered { run, store, queues: mut stored } = recovered;
-        let catalog = Catalog::new(shards, run, &definitions);
+    pub fn new(seed: Seed, now: Millis) -> Self {
+        let catalog = seed.catalog();
+        let Seed { id, shards, budget, recovered: Recovered { store, queues: mut stored, .. }, secret, .. } = seed;
         let own: Vec<_> = catalog.queues().map(|queue| queue.id).filter(|queue| queue.shard == id).collect();
         let mut shard = Self {
             id,
@@ -143,7 +167,8 @@ impl Shard {
                 outbox: Outbox::new(id, shards),
                 store,
                 windows: Windows::new(budget.transit_bytes),
-                commons: Commons::new(budget, secret),
+                commons: Commons::new(budget, secret, now),
+                waits_ms: Histogram::new_with_max(WAIT_MAX_MS, 2).expect("the bounds are valid"),
                 memory: Memory::new(budget),
                 timers: Timers::default(),
                 stop: Stop::Running,
@@ -160,6 +185,7 @@ impl Shard {
     #[inline]
     pub fn set_time(&mut self, now: Millis) {
         self.services.now = now;
+        self.services.commons.meter.advance(now);
     }
 
     /// Does a bounded amount of the work that the inputs so far have made possible.

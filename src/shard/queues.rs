@@ -8,8 +8,8 @@ use super::receipts::Verdict;
 use super::{Shard, Stop, Timer};
 use crate::catalog::{Change, QueueSpec};
 use crate::mail::{Answer, Command, ToQueue};
-use crate::model::{Millis, NEVER, QueueId, ShardId, StoreId};
-use crate::queue::{Queue, Reply};
+use crate::model::{Millis, NEVER, QueueId, ShardCounter, ShardId, StoreId};
+use crate::queue::{Gauges, Queue, Reply};
 use crate::store::RecoveredQueue;
 
 pub(super) struct Entry {
@@ -21,7 +21,7 @@ pub(super) struct Entry {
     pub born: u64,
     pub queue: Queue,
     pub spec: Arc<QueueSpec>,
-    pub lost_dead_letters: u64,
+    gauges: Gauges,
 }
 
 #[derive(Default)]
@@ -32,11 +32,33 @@ pub(super) struct Queues {
     /// To be served in this turn, and in the next.
     active: Vec<u32>,
     unfinished: Vec<u32>,
+    total: Gauges,
+}
+
+/// Has `total` count `new` in the place of `counted`.
+#[inline]
+fn recount(total: &mut Gauges, counted: &mut Gauges, new: Gauges) {
+    let old = std::mem::replace(counted, new);
+    total.ready = total.ready - old.ready + new.ready;
+    total.unacknowledged = total.unacknowledged - old.unacknowledged + new.unacknowledged;
+    total.consumers = total.consumers - old.consumers + new.consumers;
 }
 
 impl Queues {
     pub fn has_work(&self) -> bool {
         !self.active.is_empty() || !self.unfinished.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_store_id.len()
+    }
+
+    pub fn total(&self) -> Gauges {
+        self.total
+    }
+
+    pub fn get_mut(&mut self, id: QueueId) -> Option<&mut Entry> {
+        self.entries.get_mut(id.slot as usize)?.as_deref_mut().filter(|entry| entry.id == id)
     }
 
     pub fn start_turn(&mut self) {
@@ -87,7 +109,7 @@ impl Shard {
         let catalog = &self.services.catalog;
         let declared = catalog.queue(id).expect("the queue has just been declared");
         let (spec, store_id, born) = (declared.spec.clone(), declared.store_id, catalog.version());
-        let mut queue = Queue::new(id, store_id, spec.settings(), self.services.now);
+        let mut queue = Queue::new(id, store_id, catalog.settings_of(declared), self.services.now);
         if let Some(recovered) = stored.remove(&store_id) {
             queue.restore(recovered, &mut self.services.for_queue());
         }
@@ -99,7 +121,7 @@ impl Shard {
             born,
             queue,
             spec,
-            lost_dead_letters: 0,
+            gauges: Gauges::default(),
         };
         let entries = &mut self.queues.entries;
         entries.resize_with(entries.len().max(id.slot as usize + 1), || None);
@@ -108,11 +130,26 @@ impl Shard {
         self.queues.activate(id);
     }
 
+    pub(super) fn apply_policies(&mut self) {
+        let catalog = &self.services.catalog;
+        for declared in catalog.queues().filter(|declared| declared.id.shard == self.id) {
+            let settings = catalog.settings_of(declared);
+            if self.queues.get_mut(declared.id).is_some_and(|entry| *entry.queue.settings() != settings) {
+                self.queues
+                    .activate(declared.id)
+                    .into_iter()
+                    .for_each(|entry| entry.queue.reconfigure(settings.clone()));
+            }
+        }
+    }
+
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         let Some(mut entry) = self.queues.entries[id.slot as usize].take_if(|entry| entry.id == id) else { return };
         self.queues.by_store_id.remove(&entry.queue.store_id());
         self.services.timers.cancel(Timer::Queue(id.slot), entry.armed);
         self.services.memory.recharge(&mut entry.charge, Charge::default());
+        recount(&mut self.queues.total, &mut entry.gauges, Gauges::default());
+        self.services.commons.meter.add(ShardCounter::QueuesDeleted, 1);
         entry.queue.delete(&mut self.services.for_queue());
     }
 
@@ -174,6 +211,7 @@ impl Shard {
             services.timers.arm(Timer::Queue(slot), &mut entry.armed, deadline);
         }
         entry.recharge(&mut services.memory);
+        recount(&mut self.queues.total, &mut entry.gauges, entry.queue.gauges());
         if unfinished {
             self.queues.unfinished.push(slot);
         }

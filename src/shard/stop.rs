@@ -19,8 +19,7 @@ pub(super) enum Stop {
 impl Shard {
     pub fn handle_stop(&mut self) {
         self.services.stop = self.services.stop.max(Stop::Closing);
-        let slots: Vec<u32> = self.connections.iter().map(|(slot, _)| slot).collect();
-        slots.into_iter().for_each(|slot| self.with_connection(slot, Connection::stop));
+        self.with_every_connection(Connection::stop);
     }
 
     /// Once the shard has stopped: whether all that it had to write is on disk. It still has to be

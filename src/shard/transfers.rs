@@ -10,7 +10,7 @@ use super::queues::Entry;
 use super::{Services, Shard, Stop, Timer};
 use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS, SHARE_BYTES};
 use crate::mail::{Origin, Outbox, Receipt};
-use crate::model::{NEVER, QueueId, Record};
+use crate::model::{NEVER, QueueId, Record, ShardCounter};
 use crate::queue::DeadLetter;
 
 /// Letters that one queue routes in a turn. Those with no target take none of its window.
@@ -61,9 +61,10 @@ impl Transfers {
             sent_any = true;
             self.route(&letter, entry.id, services);
             if entry.queue.handle_dead_letter_routed(&letter, self.targets.len(), &mut services.for_queue()) {
-                entry.lost_dead_letters += 1;
-                if entry.lost_dead_letters.is_power_of_two() {
-                    let (queue, reason, so_far) = (&*entry.spec.name, letter.reason().name(), entry.lost_dead_letters);
+                services.commons.meter.add(ShardCounter::DeadLettersLost, 1);
+                if entry.queue.lost_dead_letters().is_power_of_two() {
+                    let (queue, reason, so_far) =
+                        (&*entry.spec.name, letter.reason().name(), entry.queue.lost_dead_letters());
                     tracing::warn!(
                         queue,
                         reason,

@@ -7,7 +7,8 @@ use super::waiting::Then;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelClose, ChannelCloseOk, ChannelOpen, ChannelOpenOk};
 use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
-use crate::mail::{Outcome, QueueRequest};
+use crate::mail::{Occupant, Outcome, QueueRequest};
+use crate::model::ShardCounter;
 
 pub(super) enum Phase {
     Open,
@@ -51,7 +52,12 @@ impl Channel {
         self.close_if_due(session, context);
     }
 
-    pub(super) fn handle_frame_unless_open(&mut self, frame: Frame<'_>, session: &mut Session) -> Result<(), Fault> {
+    pub(super) fn handle_frame_unless_open(
+        &mut self,
+        frame: Frame<'_>,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Fault> {
         let method = MethodId::of(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method);
         match (&self.phase, method) {
             (Phase::AwaitingCloseOk, Some(ChannelCloseOk::ID)) => self.phase = Phase::Closed,
@@ -62,7 +68,11 @@ impl Channel {
             (Phase::Closed, Some(ChannelOpen::ID)) => {
                 ChannelOpen::decode(frame.payload).map_err(|error| Fault::undecodable(frame, error))?;
                 self.phase = Phase::Open;
-                session.output.send(self.id.number, ChannelOpenOk::default());
+                if session.seek_admission(Occupant::Channel, self.id.number, context) {
+                    self.wait_for_admission();
+                } else {
+                    self.finish_opening(session, context);
+                }
             }
             (Phase::Closed, Some(method)) => {
                 return Err(Fault::of(method)(ReplyCode::ChannelError.because("expected 'channel.open'")));
@@ -71,6 +81,12 @@ impl Channel {
             _ => {}
         }
         Ok(())
+    }
+
+    pub(super) fn finish_opening(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        self.is_counted = true;
+        context.commons.meter.add(ShardCounter::ChannelsOpened, (!session.is_internal).into());
+        session.output.send(self.id.number, ChannelOpenOk::default());
     }
 
     pub(super) fn close_if_due(&mut self, session: &mut Session, context: &mut Context<'_>) {
@@ -100,7 +116,11 @@ impl Channel {
         self.keep_closing(session, context);
     }
 
-    pub(super) fn finish_closing(&mut self, session: &mut Session) {
+    pub(super) fn finish_closing(&mut self, session: &mut Session, context: &mut Context<'_>) {
+        if self.is_counted {
+            session.leave(Occupant::Channel, context);
+        }
+        context.commons.meter.add(ShardCounter::PublishersClosed, (self.published > 0).into());
         let fresh = Self { stash: std::mem::take(&mut self.stash), ..Self::new(self.id) };
         let Self { phase, is_orphan, .. } = std::mem::replace(self, fresh);
         match phase {

@@ -7,8 +7,9 @@ use std::ops::Range;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{BasicAck, BasicNack, ConfirmSelect, ConfirmSelectOk};
 use crate::amqp::{Exception, ReplyCode};
-use crate::connection::Output;
+use crate::connection::{Commons, Output};
 use crate::mail::Answer;
+use crate::model::ShardCounter;
 
 /// Set in a publish's state, beside the number of shards that have yet to answer.
 const REFUSED: u16 = 1 << 15;
@@ -25,6 +26,10 @@ impl Confirms {
         Self { first_tag: 1, states: VecDeque::new(), silent: silent.then_some(false) }
     }
 
+    pub fn unconfirmed(&self) -> u64 {
+        self.states.len() as u64
+    }
+
     pub fn is_empty(&self) -> bool {
         self.states.is_empty()
     }
@@ -35,10 +40,10 @@ impl Confirms {
     }
 
     #[inline]
-    pub fn expect(&mut self, shards: u16, channel: u16, output: &mut Output) {
+    pub fn expect(&mut self, shards: u16, channel: u16, output: &mut Output, commons: &mut Commons) {
         self.states.push_back(shards);
         if shards == 0 {
-            self.flush(channel, output);
+            self.flush(channel, output, commons);
         }
     }
 
@@ -48,7 +53,7 @@ impl Confirms {
         self.states.range_mut(places).for_each(|state| *state = (*state - 1) | refused);
     }
 
-    fn flush(&mut self, channel: u16, output: &mut Output) {
+    fn flush(&mut self, channel: u16, output: &mut Output, commons: &mut Commons) {
         while let Some(&verdict @ (0 | REFUSED)) = self.states.front() {
             let count = self.states.iter().take_while(|&&state| state == verdict).count();
             self.states.drain(..count);
@@ -59,7 +64,10 @@ impl Confirms {
                 None if verdict == REFUSED => {
                     output.send(channel, BasicNack { delivery_tag, multiple, requeue: false })
                 }
-                None => output.send(channel, BasicAck { delivery_tag, multiple }),
+                None => {
+                    commons.meter.add(ShardCounter::Confirmed, count as u64);
+                    output.send(channel, BasicAck { delivery_tag, multiple });
+                }
             }
         }
     }
@@ -86,7 +94,7 @@ impl Channel {
     ) -> Result<(), Fault> {
         let confirms = self.confirms.as_mut().expect("a verdict was asked for");
         confirms.record(tags, stored);
-        confirms.flush(self.id.number, &mut session.output);
+        confirms.flush(self.id.number, &mut session.output, context.commons);
         if confirms.is_empty() && self.waiting.as_mut().is_some_and(|waiting| std::mem::take(&mut waiting.for_confirms))
         {
             return self.handle_answer(Answer::Done, &[], session, context);

@@ -13,9 +13,10 @@ use crate::amqp::method::{
     BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicGet, BasicGetEmpty, BasicGetOk,
 };
 use crate::amqp::{Exception, ReplyCode, TableBuf};
-use crate::catalog::{Change, QueueEntry, QueueSpec, REPLY_TO, check_consumer_arguments};
+use crate::catalog::{Catalog, Change, QueueEntry, QueueSpec, REPLY_TO, Right, check_consumer_arguments};
+use crate::connection::ConsumerReport;
 use crate::mail::{Answer, Consume, Delivery, Outcome, Prefetch, QueueRequest, Run};
-use crate::model::{ConsumerId, QueueId, Record, Records, Seat};
+use crate::model::{ConsumerId, QueueId, Record, Records, Seat, ShardCounter};
 
 pub(super) struct Consumer {
     tag: Arc<str>,
@@ -27,6 +28,8 @@ pub(super) struct Consumer {
     pub told: Prefetch,
     pub granted: u32,
     timeout_ms: Option<u64>,
+    exclusive: bool,
+    arguments: TableBuf,
 }
 
 #[derive(Default)]
@@ -53,6 +56,19 @@ impl Consumers {
 
     pub fn seats(&self) -> Vec<(QueueId, Seat)> {
         self.slots.iter().map(|(_, consumer)| (consumer.source.queue, consumer.source.seat)).collect()
+    }
+
+    pub fn reports(&self) -> Vec<ConsumerReport> {
+        let report = |(slot, consumer): (usize, &Consumer)| ConsumerReport {
+            id: ConsumerId(slot as u32),
+            tag: consumer.tag.clone(),
+            queue: consumer.source.queue,
+            no_ack: consumer.no_ack,
+            exclusive: consumer.exclusive,
+            prefetch: consumer.told.own,
+            arguments: consumer.arguments.clone(),
+        };
+        self.slots.iter().map(report).collect()
     }
 
     #[inline]
@@ -88,7 +104,15 @@ impl Channel {
         if &*name == REPLY_TO {
             return self.declare_reply_queue(tag, consume, session, context);
         }
-        self.subscribe(Self::accessible_queue(&name, session, context)?, tag, consume, context).map(drop)
+        self.subscribe(Self::readable_queue(&name, session, context)?, tag, consume, context).map(drop)
+    }
+
+    /// Whether the user may still read all that the channel consumes.
+    pub fn check_consumers(&self, session: &Session, catalog: &Catalog) -> Result<(), Exception> {
+        let names = self.consumers.seats().into_iter().filter_map(|(queue, _)| Some(&*catalog.queue(queue)?.spec.name));
+        names
+            .filter(|&name| Some(name) != self.consumers.reply_queue())
+            .try_for_each(|name| session.may_on_queue(Right::Read, name))
     }
 
     fn subscribe(
@@ -108,6 +132,8 @@ impl Channel {
             told: Prefetch::default(),
             granted: 0,
             timeout_ms,
+            exclusive: consume.exclusive,
+            arguments: consume.arguments.to_buf(),
         };
         let prefetch = self.quota.prefetch_of(&consumer);
         consumer.told = prefetch;
@@ -266,7 +292,7 @@ impl Channel {
         session: &Session,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let queue = Self::accessible_queue(&self.queue_name(get.queue)?, session, context)?;
+        let queue = Self::readable_queue(&self.queue_name(get.queue)?, session, context)?;
         self.wait(Then::GetOk(Getting { queue: queue.id, spec: queue.spec.clone(), no_ack: get.no_ack }), false);
         self.ask(queue.id, QueueRequest::Get, context);
         Ok(())
@@ -298,7 +324,10 @@ impl Channel {
                 };
                 session.output.send_message(self.id.number, method, parcel, session.frame_max);
             }
-            Answer::Empty => session.output.send(self.id.number, BasicGetEmpty::default()),
+            Answer::Empty => {
+                context.commons.meter.add(ShardCounter::FetchedNothing, 1);
+                session.output.send(self.id.number, BasicGetEmpty::default());
+            }
             _ => return Err(getting.spec.resource().not_found()),
         }
         Ok(())
@@ -316,8 +345,13 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Option<u64> {
         let deliverable = matches!(self.phase, Phase::Open) && !session.output.is_muted();
+        if deliverable {
+            let (meter, count) = (&mut context.commons.meter, run.count.into());
+            meter.add(if source.seat == Seat::NONE { ShardCounter::Fetched } else { ShardCounter::Delivered }, count);
+            meter.add(ShardCounter::Redelivered, if run.redelivered { count } else { 0 });
+        }
         if no_ack || !deliverable {
-            let outcome = if deliverable { Outcome::Ack } else { Outcome::Unseen { redelivered: run.redelivered } };
+            let outcome = if deliverable { Outcome::Taken } else { Outcome::Unseen { redelivered: run.redelivered } };
             context.outbox.settle(source.queue, source.seat, run.range(), outcome);
             Self::note_sent(&mut self.unmarked, source.queue.shard);
             return deliverable.then(|| self.ledger.issue(run.count));

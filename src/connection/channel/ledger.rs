@@ -47,6 +47,14 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub fn issued(&self) -> u64 {
+        self.last_tag
+    }
+
+    pub fn outstanding(&self) -> u64 {
+        self.outstanding.len()
+    }
+
     /// Gives out tags, and returns the first.
     #[inline]
     pub fn issue(&mut self, count: u32) -> u64 {

@@ -7,6 +7,7 @@ mod consume;
 mod ledger;
 mod prefetch;
 mod publish;
+mod report;
 mod route;
 mod settle;
 mod stash;
@@ -55,6 +56,9 @@ pub(super) struct Channel {
     ledger: Ledger,
     quota: Quota,
     last_queue: Option<Arc<str>>,
+    published: u64,
+    /// Whether it counts towards the limit on channels.
+    is_counted: bool,
     /// The shards, modulo 64, that have been sent something unanswered since they were last marked.
     unmarked: u64,
 }
@@ -74,6 +78,8 @@ impl Channel {
             ledger: Ledger::default(),
             quota: Quota::default(),
             last_queue: None,
+            published: 0,
+            is_counted: false,
             unmarked: 0,
         }
     }
@@ -94,7 +100,7 @@ impl Channel {
             return Ok(Progress::Wait);
         }
         if !matches!(self.phase, Phase::Open) {
-            return self.handle_frame_unless_open(frame, session).map(|()| Progress::Done);
+            return self.handle_frame_unless_open(frame, session, context).map(|()| Progress::Done);
         }
         if self.publisher.expects_content() || frame.kind != FrameKind::Method {
             return self.handle_content(frame, session, context).map(|()| Progress::Done);
@@ -135,9 +141,9 @@ impl Channel {
             Method::AccessRequest(_) => session.output.send(number, AccessRequestOk { ticket: 1 }),
 
             Method::ExchangeDeclare(declare) => self.declare_exchange(declare, session, context)?,
-            Method::ExchangeDelete(delete) => self.delete_exchange(delete, session, context),
-            Method::ExchangeBind(bind) => self.bind_exchange(bind, session, context),
-            Method::ExchangeUnbind(unbind) => self.unbind_exchange(unbind, session, context),
+            Method::ExchangeDelete(delete) => self.delete_exchange(delete, session, context)?,
+            Method::ExchangeBind(bind) => self.bind_exchange(bind, session, context)?,
+            Method::ExchangeUnbind(unbind) => self.unbind_exchange(unbind, session, context)?,
             Method::QueueDeclare(declare) => self.declare_queue(declare, session, context)?,
             Method::QueueBind(bind) => self.bind_queue(bind, session, context)?,
             Method::QueueUnbind(unbind) => self.unbind_queue(unbind, session, context)?,

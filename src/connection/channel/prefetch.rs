@@ -32,6 +32,10 @@ impl Quota {
         self.per_consumer
     }
 
+    pub fn shared(&self) -> u16 {
+        self.shared
+    }
+
     pub fn prefetch_of(&self, consumer: &Consumer) -> Prefetch {
         let own = match (consumer.prefetch, self.per_consumer) {
             (own, _) if !self.raised => own,

@@ -9,7 +9,7 @@ use crate::amqp::{ContentHeader, Exception, Frame, FrameKind, Properties, ReplyC
 use crate::catalog::REPLY_TO;
 use crate::limits::{KIB, MESSAGE_OVERHEAD_BYTES, QUEUES_PER_CHARGE};
 use crate::mail::{Origin, Parcel, Receipt};
-use crate::model::{ChannelId, Content, QueueId, Record, RecordHead, Traits};
+use crate::model::{ChannelId, Content, QueueId, Record, RecordHead, ShardCounter, Traits};
 
 /// A head up to this size is small enough to keep on every channel, unaccounted.
 const SMALL_HEAD_BYTES: usize = 2 * KIB;
@@ -225,6 +225,10 @@ impl Channel {
             Message::Whole(&whole)
         };
         publisher.expecting = Expecting::Method;
+        if self.published == 0 {
+            context.commons.meter.add(ShardCounter::PublishersOpened, 1);
+        }
+        self.published += 1;
         let Publisher { traits, body_bytes, mandatory, .. } = *publisher;
         let envelope = Envelope { queues: publisher.route.queues(), traits, body_bytes, mandatory };
         if let Some(transaction) = &mut self.transaction {
@@ -271,11 +275,17 @@ impl Forwarder<'_> {
             Channel::note_sent(self.unmarked, shard);
             shards += 1;
         }
+        let meter = &mut context.commons.meter;
+        meter.add(ShardCounter::Received, 1);
+        meter.add(ShardCounter::Routed, envelope.queues.len() as u64);
         if shards == 0 && envelope.mandatory {
+            meter.add(ShardCounter::UnroutableReturned, 1);
             send_back(self.channel.number, &message.to_bytes(), session);
+        } else if shards == 0 {
+            meter.add(ShardCounter::UnroutableDropped, 1);
         }
         if let Some(confirms) = &mut self.confirms {
-            confirms.expect(shards, self.channel.number, &mut session.output);
+            confirms.expect(shards, self.channel.number, &mut session.output, context.commons);
         }
     }
 }

@@ -43,7 +43,7 @@ impl Route {
         head: &RecordHead,
         properties: &Properties<'_>,
         reply_queue: Option<&str>,
-        session: &Session,
+        session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<Option<Box<Rewritten>>, Exception> {
         let exchange = match self.exchange {
@@ -61,7 +61,9 @@ impl Route {
             Some(headers) => check_copies(headers)?,
             None => false,
         };
-        if let Some(user) = properties.user_id.filter(|user| *user != session.user.as_bytes()) {
+        if let Some(user) =
+            properties.user_id.filter(|user| *user != session.user.as_bytes() && !session.access().may_impersonate)
+        {
             let detail = format!(
                 "user_id property set to '{}' but authenticated user was '{}'",
                 String::from_utf8_lossy(user),
@@ -99,9 +101,10 @@ impl Route {
     fn find_exchange(
         &mut self,
         name: &[u8],
-        session: &Session,
+        session: &mut Session,
         context: &Context<'_>,
     ) -> Result<ExchangeId, Exception> {
+        session.may_publish_to(name)?;
         let id = context.catalog.require_exchange(session.vhost, name)?;
         let spec = &context.catalog.exchange(id).spec;
         if spec.internal {

@@ -6,7 +6,7 @@ use super::{Channel, Context, Session};
 use crate::amqp::method::BasicRecoverOk;
 use crate::amqp::{Exception, ReplyCode};
 use crate::mail::Outcome;
-use crate::model::Millis;
+use crate::model::{Millis, ShardCounter};
 
 impl Channel {
     #[inline(always)]
@@ -60,6 +60,10 @@ impl Channel {
 
     #[inline]
     pub(super) fn settle_claimed(&mut self, tags: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
+        context
+            .commons
+            .meter
+            .add(ShardCounter::Acknowledged, if outcome == Outcome::Ack { tags.end - tags.start } else { 0 });
         self.ledger.resolve(tags, |source, sequences| {
             context.outbox.settle(source.queue, source.seat, sequences, outcome);
             Self::note_sent(&mut self.unmarked, source.queue.shard);

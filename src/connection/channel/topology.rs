@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::waiting::{Then, clamp};
 use super::{Channel, Context, Session};
 use crate::amqp::method::*;
-use crate::amqp::{Exception, ReplyCode, Table};
+use crate::amqp::{Exception, ReplyCode, Table, Value};
 use crate::catalog::{
-    BindingSpec, Change, DestinationName, ExchangeSpec, QueueEntry, QueueSpec, REPLY_TO, refuse_default_exchange,
+    BindingSpec, Change, DestinationName, ExchangeSpec, QueueEntry, QueueSpec, REPLY_TO, Right, refuse_default_exchange,
 };
 use crate::mail::QueueRequest;
+use crate::model::{QueueType, ShardCounter};
 use crate::routing::ExchangeKind;
 
 /// RabbitMQ drops line breaks from the names that are declared, bound and deleted.
@@ -24,16 +25,21 @@ fn binding(
     arguments: Table<'_>,
     session: &Session,
     context: &Context<'_>,
-) -> Arc<BindingSpec> {
+) -> Result<Arc<BindingSpec>, Exception> {
+    match &destination {
+        DestinationName::Queue(name) => session.may_on_queue(Right::Write, name)?,
+        DestinationName::Exchange(name) => session.may_on_exchange(Right::Write, name.as_bytes())?,
+    }
+    session.may_on_exchange(Right::Read, cleaned(source).as_bytes())?;
     let vhost = context.catalog.vhost_name(session.vhost).clone();
-    Arc::new(BindingSpec {
+    Ok(Arc::new(BindingSpec {
         vhost,
         source: cleaned(source),
         destination,
         key: key.to_owned(),
         arguments: arguments.to_buf(),
         by: Some(session.id),
-    })
+    }))
 }
 
 impl Channel {
@@ -45,11 +51,16 @@ impl Channel {
         self.last_queue.clone().ok_or_else(|| ReplyCode::NotFound.because("no previously declared queue"))
     }
 
-    pub(super) fn accessible_queue<'c>(
+    pub(super) fn readable_queue<'c>(
         name: &str,
         session: &Session,
         context: &Context<'c>,
     ) -> Result<&'c QueueEntry, Exception> {
+        session.may_on_queue(Right::Read, name)?;
+        Self::accessible_queue(name, session, context)
+    }
+
+    fn accessible_queue<'c>(name: &str, session: &Session, context: &Context<'c>) -> Result<&'c QueueEntry, Exception> {
         let queue = context.catalog.require_queue(session.vhost, name)?;
         queue.spec.check_access(session.id).map(|()| queue)
     }
@@ -74,6 +85,12 @@ impl Channel {
             }
             return Ok(());
         }
+        session.may_on_exchange(Right::Configure, name.as_bytes())?;
+        // Whoever sets up a way from one thing to another must be allowed to move messages along it.
+        if let Some(Value::String(alternate)) = declare.arguments.get("alternate-exchange") {
+            session.may_on_exchange(Right::Read, name.as_bytes())?;
+            session.may_on_exchange(Right::Write, alternate)?;
+        }
         let unknown_type =
             || ReplyCode::PreconditionFailed.because(format!("unknown exchange type '{}'", declare.kind));
         let spec = ExchangeSpec {
@@ -94,13 +111,25 @@ impl Channel {
         Ok(())
     }
 
-    pub(super) fn delete_exchange(&mut self, delete: ExchangeDelete<'_>, session: &Session, context: &mut Context<'_>) {
+    pub(super) fn delete_exchange(
+        &mut self,
+        delete: ExchangeDelete<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
+        session.may_on_exchange(Right::Configure, cleaned(delete.exchange).as_bytes())?;
         let (vhost, name) = (context.catalog.vhost_name(session.vhost).clone(), cleaned(delete.exchange).into());
         let change = Change::DeleteExchange { vhost, name, if_unused: delete.if_unused };
         self.change(change, Method::ExchangeDeleteOk(ExchangeDeleteOk {}), delete.no_wait, context);
+        Ok(())
     }
 
-    pub(super) fn bind_exchange(&mut self, bind: ExchangeBind<'_>, session: &Session, context: &mut Context<'_>) {
+    pub(super) fn bind_exchange(
+        &mut self,
+        bind: ExchangeBind<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
         let spec = binding(
             bind.source,
             DestinationName::Exchange(cleaned(bind.destination)),
@@ -108,11 +137,17 @@ impl Channel {
             bind.arguments,
             session,
             context,
-        );
+        )?;
         self.change(Change::Bind(spec), Method::ExchangeBindOk(ExchangeBindOk {}), bind.no_wait, context);
+        Ok(())
     }
 
-    pub(super) fn unbind_exchange(&mut self, unbind: ExchangeUnbind<'_>, session: &Session, context: &mut Context<'_>) {
+    pub(super) fn unbind_exchange(
+        &mut self,
+        unbind: ExchangeUnbind<'_>,
+        session: &Session,
+        context: &mut Context<'_>,
+    ) -> Result<(), Exception> {
         let spec = binding(
             unbind.source,
             DestinationName::Exchange(cleaned(unbind.destination)),
@@ -120,8 +155,9 @@ impl Channel {
             unbind.arguments,
             session,
             context,
-        );
+        )?;
         self.change(Change::Unbind(spec), Method::ExchangeUnbindOk(ExchangeUnbindOk {}), unbind.no_wait, context);
+        Ok(())
     }
 
     pub(super) fn bind_queue(
@@ -131,7 +167,7 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let (queue, key) = self.queue_and_key(bind.queue, bind.routing_key)?;
-        let spec = binding(bind.exchange, queue, &key, bind.arguments, session, context);
+        let spec = binding(bind.exchange, queue, &key, bind.arguments, session, context)?;
         self.change(Change::Bind(spec), Method::QueueBindOk(QueueBindOk {}), bind.no_wait, context);
         Ok(())
     }
@@ -143,7 +179,7 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let (queue, key) = self.queue_and_key(unbind.queue, unbind.routing_key)?;
-        let spec = binding(unbind.exchange, queue, &key, unbind.arguments, session, context);
+        let spec = binding(unbind.exchange, queue, &key, unbind.arguments, session, context)?;
         self.change(Change::Unbind(spec), Method::QueueUnbindOk(QueueUnbindOk {}), false, context);
         Ok(())
     }
@@ -177,6 +213,27 @@ impl Channel {
             } else {
                 name
             };
+            session.may_on_queue(Right::Configure, &name)?;
+            if let Some(Value::String(exchange)) = declare.arguments.get("x-dead-letter-exchange") {
+                session.may_on_queue(Right::Read, &name)?;
+                session.may_on_exchange(Right::Write, exchange)?;
+            }
+            let mut arguments = declare.arguments.to_buf();
+            let can_be_quorum = declare.durable && !declare.exclusive && !declare.auto_delete && !server_named;
+            if context.catalog.vhost_spec(session.vhost).quorum_by_default
+                && can_be_quorum
+                && declare.arguments.get("x-queue-type").is_none()
+            {
+                // One from before the default was set keeps its type.
+                if context
+                    .catalog
+                    .queue_named(session.vhost, &name)
+                    .is_none_or(|queue| queue.spec.kind() == QueueType::Quorum)
+                {
+                    arguments.push("x-queue-type", "quorum");
+                }
+            }
+            context.commons.meter.add(ShardCounter::QueuesDeclared, 1);
             let spec = QueueSpec {
                 vhost,
                 name: name.into(),
@@ -184,7 +241,7 @@ impl Channel {
                 durable: declare.durable && !declare.exclusive,
                 auto_delete: declare.auto_delete,
                 owner: declare.exclusive.then_some(session.id),
-                arguments: declare.arguments.to_buf(),
+                arguments,
                 store_id: None,
             };
             self.propose_queue(Arc::new(spec), declare.no_wait, context);
@@ -236,7 +293,7 @@ impl Channel {
         session: &Session,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let queue = Self::accessible_queue(&self.queue_name(purge.queue)?, session, context)?;
+        let queue = Self::readable_queue(&self.queue_name(purge.queue)?, session, context)?;
         self.wait(Then::PurgeOk(queue.spec.clone()), purge.no_wait);
         self.ask(queue.id, QueueRequest::Purge, context);
         Ok(())
@@ -248,7 +305,9 @@ impl Channel {
         session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
-        let queue = context.catalog.queue_named(session.vhost, &cleaned(&self.queue_name(delete.queue)?));
+        let name = cleaned(&self.queue_name(delete.queue)?);
+        session.may_on_queue(Right::Configure, &name)?;
+        let queue = context.catalog.queue_named(session.vhost, &name);
         queue.map_or(Ok(()), |queue| queue.spec.check_access(session.id))?;
         self.wait(Then::DeleteOk, delete.no_wait);
         match queue {

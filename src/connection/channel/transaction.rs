@@ -46,6 +46,11 @@ impl Transaction {
         Ok(())
     }
 
+    /// How many publishes and acknowledgements it holds.
+    pub fn size(&self) -> (u64, u64) {
+        (self.publishes.len() as u64, self.settlements.iter().map(|(tags, _)| tags.end - tags.start).sum())
+    }
+
     fn take_publishes(&mut self, session: &mut Session, context: &mut Context<'_>) -> Vec<Publish> {
         session.unhoard(std::mem::take(&mut self.hoard_bytes), context.commons);
         std::mem::take(&mut self.publishes)

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::consume::Getting;
 use super::{Channel, Context, Fault, Session};
-use crate::amqp::method::{QueueDeleteOk, QueuePurgeOk};
+use crate::amqp::method::{ChannelOpen, QueueDeleteOk, QueuePurgeOk};
 use crate::amqp::{Exception, Method, MethodId, ReplyCode};
 use crate::catalog::{Change, QueueSpec};
 use crate::mail::{Answer, Command, Consume, QueueRequest, ToQueue};
@@ -27,6 +27,7 @@ pub(super) struct Waiting {
 /// What follows the last answer.
 pub(super) enum Then {
     Reply(Method<'static>),
+    OpenOk,
     CountQueue(Arc<QueueSpec>),
     /// Unless `passive`, a queue that has gone meanwhile is declared again.
     DeclareOk {
@@ -79,6 +80,11 @@ impl Channel {
         for shard in ShardId::all(context.catalog.shards()).filter(|shard| unmarked >> (shard.0 % 64) & 1 != 0) {
             self.request(shard, Command::Mark { channel: self.id, sync }, context);
         }
+    }
+
+    pub(super) fn wait_for_admission(&mut self) {
+        self.wait(Then::OpenOk, false);
+        self.waiting.iter_mut().for_each(|waiting| (waiting.method, waiting.answers_missing) = (ChannelOpen::ID, 1));
     }
 
     pub(super) fn wait_for_confirms(&mut self) {
@@ -148,7 +154,7 @@ impl Channel {
                 None
             }
             (Then::FinishClosing, _) => {
-                self.finish_closing(session);
+                self.finish_closing(session, context);
                 None
             }
             (Then::ConsumeOk(consumer, spec), answer) => {
@@ -159,6 +165,10 @@ impl Channel {
                 return Err(ReplyCode::InternalError.because("the change could not be written to disk"));
             }
             (Then::Reply(method), _) => Some(method),
+            (Then::OpenOk, _) => {
+                self.finish_opening(session, context);
+                None
+            }
             (Then::CountQueue(spec), _) => {
                 self.count_declared_queue(spec, no_wait, session, context);
                 None

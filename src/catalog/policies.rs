@@ -1,0 +1,185 @@
+//! Policies give arguments to the queues and exchanges whose names they match, also to live ones.
+//!
+//! Of the matching policies only the one with the highest priority applies, and likewise one
+//! operator policy. Of numeric limits the lowest wins; otherwise an argument wins over a policy.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Applied, Catalog, Definition, Effect, ExchangeSpec, Pattern, QueueEntry, VhostId, arguments};
+use crate::amqp::{Exception, ReplyCode, TableBuf, Value};
+use crate::model::{QueueSettings, QueueType};
+
+pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+
+/// Limits: all that an operator policy may hold.
+const NUMERIC_KEYS: [&str; 6] =
+    ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit", "consumer-timeout"];
+const TEXT_KEYS: [&str; 4] = ["overflow", "dead-letter-exchange", "dead-letter-routing-key", ALTERNATE_EXCHANGE];
+
+/// By whether they are operator policies, and by name.
+pub(super) type Policies = BTreeMap<(bool, Arc<str>), Arc<Policy>>;
+
+/// Stored by position: new ones go at the end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ApplyTo {
+    All,
+    Exchanges,
+    Queues,
+    ClassicQueues,
+    QuorumQueues,
+    Streams,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Policy {
+    pub vhost: Arc<str>,
+    pub name: Arc<str>,
+    pub is_operator: bool,
+    pub pattern: Pattern,
+    pub apply_to: ApplyTo,
+    pub priority: i64,
+    /// A queue's keys are those of its arguments, less the `x-`.
+    pub definition: TableBuf,
+}
+
+impl Policy {
+    /// Whether a policy can have this key. The others that RabbitMQ knows would do nothing here.
+    pub fn knows(key: &str) -> bool {
+        NUMERIC_KEYS.contains(&key) || TEXT_KEYS.contains(&key) || arguments::is_inert(&format!("x-{key}"))
+    }
+
+    fn check(&self) -> Result<(), String> {
+        for (key, value) in self.definition.as_table().iter() {
+            let key = String::from_utf8_lossy(key);
+            if !Self::knows(&key) || (self.is_operator && !NUMERIC_KEYS.contains(&&*key)) {
+                return Err(format!("'{key}' is not a recognised policy setting"));
+            }
+            let is_fit = match value {
+                Value::String(text) => !NUMERIC_KEYS.contains(&&*key) && text.len() <= 255,
+                _ => !TEXT_KEYS.contains(&&*key) && value.as_integer().is_some(),
+            };
+            let outcome = if is_fit {
+                arguments::check_value(&format!("x-{key}"), value)
+            } else {
+                Err("wrong type, or too long".to_owned())
+            };
+            outcome.map_err(|complaint| format!("invalid value for '{key}': {complaint}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Catalog {
+    /// Ordinary ones first, each kind in the order of their names.
+    pub fn policies(&self, vhost: VhostId) -> impl Iterator<Item = &Arc<Policy>> {
+        self.vhosts[vhost.0].policies.values()
+    }
+
+    /// The policy and the operator policy that apply to a queue.
+    pub fn policies_of(&self, queue: &QueueEntry) -> [Option<&Arc<Policy>>; 2] {
+        let kind =
+            || if queue.spec.kind() == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
+        let applies = |to| matches!(to, ApplyTo::All | ApplyTo::Queues) || to == kind();
+        [false, true].map(|is_operator| self.best_policy(queue.vhost, &queue.spec.name, is_operator, applies))
+    }
+
+    pub fn policy_of_exchange(&self, vhost: VhostId, name: &str) -> Option<&Arc<Policy>> {
+        self.best_policy(vhost, name, false, |to| matches!(to, ApplyTo::All | ApplyTo::Exchanges))
+            .filter(|_| !name.is_empty())
+    }
+
+    /// What a queue's two policies say together.
+    pub fn effective_definition(&self, queue: &QueueEntry) -> TableBuf {
+        let definitions = self.policies_of(queue).into_iter().flatten();
+        merged(
+            definitions
+                .flat_map(|policy| policy.definition.as_table().iter())
+                .map(|(key, value)| (key.to_vec(), value)),
+        )
+    }
+
+    pub fn settings_of(&self, queue: &QueueEntry) -> QueueSettings {
+        let (definition, own) = (self.effective_definition(queue), queue.spec.arguments.as_table());
+        if definition.as_table().is_empty() {
+            return arguments::settings(&queue.spec, own);
+        }
+        let given = definition.as_table().iter().map(|(key, value)| ([b"x-", key].concat(), value));
+        arguments::settings(
+            &queue.spec,
+            merged(own.iter().map(|(key, value)| (key.to_vec(), value)).chain(given)).as_table(),
+        )
+    }
+
+    pub(super) fn alternate_of(&self, vhost: VhostId, spec: &ExchangeSpec) -> Option<Box<[u8]>> {
+        let by_policy = || self.policy_of_exchange(vhost, &spec.name)?.definition.as_table().get(ALTERNATE_EXCHANGE);
+        if let Value::String(name) = spec.arguments.as_table().get(ALTERNATE_EXCHANGE).or_else(by_policy)? {
+            Some(name.into())
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn put_policy(&mut self, policy: &Arc<Policy>, effects: &mut Vec<Effect>) -> Result<Applied, Exception> {
+        let vhost = self.vhost(&policy.vhost)?;
+        policy.check().map_err(|complaint| {
+            ReplyCode::PreconditionFailed.because(format!("policy '{}': {complaint}", policy.name))
+        })?;
+        self.vhosts[vhost.0].policies.insert((policy.is_operator, policy.name.clone()), policy.clone());
+        effects.push(Effect::Store(Definition::Policy(policy.clone())));
+        Ok(self.reapply_policies(vhost, effects))
+    }
+
+    pub(super) fn delete_policy(
+        &mut self,
+        vhost: &str,
+        name: &Arc<str>,
+        is_operator: bool,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Applied, Exception> {
+        let vhost = self.vhost(vhost)?;
+        let policy = self.vhosts[vhost.0].policies.remove(&(is_operator, name.clone()));
+        effects.push(
+            Definition::Policy(policy.ok_or_else(|| ReplyCode::NotFound.because(format!("no policy '{name}'")))?)
+                .unstore(),
+        );
+        Ok(self.reapply_policies(vhost, effects))
+    }
+
+    fn reapply_policies(&mut self, vhost: VhostId, effects: &mut Vec<Effect>) -> Applied {
+        for id in self.vhosts[vhost.0].exchanges.values().copied().collect::<Vec<_>>() {
+            self.exchange_mut(id).alternate = self.alternate_of(vhost, &self.exchange(id).spec);
+        }
+        effects.push(Effect::PoliciesChanged);
+        Applied::CHANGED
+    }
+
+    fn best_policy(
+        &self,
+        vhost: VhostId,
+        name: &str,
+        is_operator: bool,
+        applies: impl Fn(ApplyTo) -> bool,
+    ) -> Option<&Arc<Policy>> {
+        let matching = self.policies(vhost).filter(|policy| {
+            policy.is_operator == is_operator && applies(policy.apply_to) && policy.pattern.matches(name)
+        });
+        matching.max_by_key(|policy| policy.priority)
+    }
+}
+
+/// Of two values for a key the first stays, unless the second is a stricter limit.
+fn merged<'v>(entries: impl Iterator<Item = (Vec<u8>, Value<'v>)>) -> TableBuf {
+    let mut merged: BTreeMap<Vec<u8>, Value<'v>> = BTreeMap::new();
+    for (key, value) in entries {
+        let kept = merged.entry(key).or_insert(value);
+        // A negative delivery limit is none, and so is the greatest.
+        if kept.as_integer().zip(value.as_integer()).is_some_and(|(kept, new)| (new as u64) < kept as u64) {
+            *kept = value;
+        }
+    }
+    merged.into_iter().collect()
+}

@@ -1,0 +1,42 @@
+//! Running the broker: start it, set it up, open it to clients, and wait for the end.
+
+use std::sync::Arc;
+
+use futures_lite::future::block_on;
+
+use super::options::Options;
+use crate::catalog::{Change, DEFAULT_VHOST, GUEST, Permission, User};
+use crate::runtime::{Broker, Handle, StartError};
+
+/// Returns whether the broker has stopped cleanly.
+pub(super) fn run(options: &Options) -> Result<bool, StartError> {
+    let administrator = options.first_administrator()?;
+    let broker = Broker::start(options.config()?)?;
+    if let Some((name, password)) = administrator {
+        block_on(replace_guest(broker.handle(), name.into(), &password));
+    }
+    let cleanly = broker.serve();
+    if cleanly {
+        tracing::info!("stopped");
+    } else {
+        tracing::error!("stopped without a last checkpoint; the next start will read the logs");
+    }
+    Ok(cleanly)
+}
+
+/// Happens once for a data folder: from then on the administrator is a user like any other.
+async fn replace_guest(broker: &Handle, name: Arc<str>, password: &str) {
+    if broker.catalog().user(GUEST).is_none() {
+        return;
+    }
+    let user = User {
+        name: name.clone(),
+        password: broker.hash_password(password.as_bytes()).await,
+        tags: vec!["administrator".to_owned()],
+    };
+    let permission = Permission::everything(name.clone(), DEFAULT_VHOST.into());
+    let changes =
+        [Change::PutUser(user.into()), Change::PutPermission(permission.into()), Change::DeleteUser(GUEST.into())];
+    broker.propose(Change::All(changes.into())).await.expect("a set of changes is never refused as a whole");
+    tracing::info!(user = &*name, "created the first administrator, and deleted guest");
+}

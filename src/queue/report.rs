@@ -1,0 +1,48 @@
+//! What a queue tells an operator of itself.
+
+use super::Queue;
+use crate::model::{ChannelId, ConsumerId, Millis, QueueCounter, Readings};
+
+/// What a shard adds up over its queues.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gauges {
+    pub ready: u64,
+    pub unacknowledged: u64,
+    pub consumers: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct QueueReport {
+    pub gauges: Gauges,
+    /// Of the bodies of ready messages.
+    pub ready_bytes: u64,
+    /// What its messages take.
+    pub memory_bytes: u64,
+    /// The exclusive or the single active one.
+    pub sole_consumer: Option<(ChannelId, ConsumerId)>,
+    pub lost_dead_letters: u64,
+    pub counters: Readings<{ QueueCounter::COUNT }>,
+}
+
+impl Queue {
+    #[inline]
+    pub fn gauges(&self) -> Gauges {
+        Gauges {
+            ready: self.reported_length(),
+            unacknowledged: self.unacknowledged,
+            consumers: self.consumers.len() as u64,
+        }
+    }
+
+    pub fn report(&mut self, now: Millis) -> QueueReport {
+        let footprint = self.footprint();
+        QueueReport {
+            gauges: self.gauges(),
+            ready_bytes: self.ready().body_bytes,
+            memory_bytes: (footprint.unspilled_bytes + footprint.cached_bytes) as u64,
+            sole_consumer: self.consumers.sole(),
+            lost_dead_letters: self.lost_dead_letters(),
+            counters: self.meter.read(now),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! TLS, by rustls: the server's configuration, and one connection's session.
+
+use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
+use std::net::TcpStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
+
+use super::StartError;
+use crate::limits::READ_BYTES;
+
+/// PEM files.
+#[derive(Clone)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// The authorities whose client certificates are accepted.
+    pub client_authorities: Option<PathBuf>,
+    pub require_client_certificate: bool,
+}
+
+fn unusable(path: &Path, cause: impl std::fmt::Display) -> StartError {
+    StartError::new(format!("cannot use {} for TLS: {cause}", path.display()), "It must be a readable PEM file")
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
+    let found: Vec<_> =
+        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
+    if found.is_empty() { Err(unusable(path, "it holds no certificate")) } else { Ok(found) }
+}
+
+impl TlsFiles {
+    pub(super) fn load(&self) -> Result<Arc<ServerConfig>, StartError> {
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = match &self.client_authorities {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                certificates(path)?
+                    .into_iter()
+                    .try_for_each(|authority| roots.add(authority))
+                    .map_err(|error| unusable(path, error))?;
+                let required = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
+                let verifier =
+                    if self.require_client_certificate { required } else { required.allow_unauthenticated() };
+                verifier.build().map_err(|error| unusable(path, error))?
+            }
+        };
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| unusable(&self.key, error))?;
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .expect("ring has the default versions")
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(certificates(&self.certificate)?, key);
+        config.map(Arc::new).map_err(|error| {
+            let (certificate, key) = (self.certificate.display(), self.key.display());
+            StartError::new(
+                format!("cannot use {certificate} with {key} for TLS: {error}"),
+                "The key must be that of the first certificate",
+            )
+        })
+    }
+}
+
+pub(super) struct Session {
+    connection: ServerConnection,
+    /// Output that is encrypted, but counts as written only once all of it is in the socket.
+    encrypted_bytes: usize,
+    is_identified: bool,
+}
+
+impl Session {
+    pub fn new(config: Arc<ServerConfig>) -> io::Result<Self> {
+        let mut connection = ServerConnection::new(config).map_err(io::Error::other)?;
+        connection.set_buffer_limit(Some(READ_BYTES));
+        Ok(Self { connection, encrypted_bytes: 0, is_identified: false })
+    }
+
+    /// Appends to `plain`.
+    pub fn decrypt(&mut self, mut input: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
+        // Nothing is taken after the peer has said that it closes.
+        while !input.is_empty() && self.connection.read_tls(&mut input)? > 0 {
+            self.connection.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            let mut reader = self.connection.reader();
+            while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
+                plain.extend_from_slice(chunk);
+                let length = chunk.len();
+                reader.consume(length);
+            }
+        }
+        Ok(())
+    }
+
+    /// Once, after the handshake: the common name in the client's certificate.
+    pub fn poll_identity(&mut self) -> Option<Arc<str>> {
+        if self.connection.is_handshaking() || std::mem::replace(&mut self.is_identified, true) {
+            return None;
+        }
+        let certificate = Certificate::from_der(self.connection.peer_certificates()?.first()?).ok()?;
+        let name = certificate.tbs_certificate().subject().common_name().ok()??;
+        Some(name.value().into())
+    }
+
+    /// Like a socket's. It also sends what the session has to say of its own, so `slices` may be empty.
+    pub fn write(&mut self, slices: &[IoSlice<'_>], socket: &TcpStream) -> io::Result<usize> {
+        if self.encrypted_bytes == 0 && !slices.is_empty() {
+            self.flush(socket)?;
+            self.encrypted_bytes = self.connection.writer().write_vectored(slices)?;
+        }
+        self.flush(socket).map(|()| std::mem::take(&mut self.encrypted_bytes))
+    }
+
+    /// As far as the socket takes it.
+    pub fn say_goodbye(&mut self, socket: &TcpStream) {
+        self.connection.send_close_notify();
+        _ = self.flush(socket);
+    }
+
+    fn flush(&mut self, mut socket: &TcpStream) -> io::Result<()> {
+        while self.connection.wants_write() {
+            self.connection.write_tls(&mut socket)?;
+        }
+        Ok(())
+    }
+}
