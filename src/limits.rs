@@ -1,4 +1,4 @@
-//! Every limit and budget of the broker, each with its reason. `docs/limits.md` is the users' view.
+//! The limits that clients meet and the budgets that rooms share, each with its reason. `docs/limits.md` is the users' view.
 
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
@@ -8,6 +8,10 @@ pub const CHANNEL_MAX: u16 = 2047;
 pub const FRAME_MAX_BYTES: usize = 128 * KIB;
 pub const HEARTBEAT_SECONDS: u16 = 60;
 pub const HANDSHAKE_TIMEOUT_MS: u64 = 10_000;
+/// Before tuning: enough for any client's properties, and little to give a stranger.
+pub const HANDSHAKE_FRAME_BYTES: usize = 16 * KIB;
+/// Heartbeats go out at half the agreed interval; more such ticks without input end a connection.
+pub const SILENT_TICKS_MAX: u8 = 5;
 /// Longer than checking a password takes, so that a refusal's time says nothing of its cause.
 pub const LOGIN_REFUSAL_DELAY_MS: u64 = 200;
 /// Passwords that are hashed at a time, each with 19 MiB of memory.
@@ -60,6 +64,14 @@ pub const UNREAD_REPLY_BYTES: usize = 4 * MIB;
 pub const UNACKED_MAX: u32 = 1 << 20;
 /// Half-sent messages and open transactions that a connection may hold even when its shard is full.
 pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
+/// Each connection overshoots the budget for those by a read before it pauses. This is room for 64.
+pub const HOARD_SLACK_BYTES: usize = 64 * READ_BYTES;
+/// How long a connection waits for another to finish its message or transaction.
+pub const HOARD_PATIENCE_MS: u64 = 10_000;
+/// `basic.get`s that one connection may have under way: no window covers their answers.
+pub const GETS_MAX: usize = 8;
+/// Routing keys in a message's `CC` and `BCC` headers. Each may match every binding.
+pub const CARBON_COPIES_MAX: usize = 4096;
 
 /// Dead letters of one queue that may be on their way at once: enough to fill a group commit.
 pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;
@@ -117,8 +129,7 @@ impl Budget {
             spill_bytes: (memory / 8).clamp(MIB, 24 * MIB).min(log_bytes),
             cache_bytes: (memory / 4).clamp(2 * MIB, 256 * MIB),
             transit_bytes: (memory / 16).clamp(2 * MIB, 64 * MIB),
-            // Whatever the budget, one message of the largest size has to fit.
-            hoard_bytes: (memory / 4).max(message_bytes + 2 * FRAME_MAX_BYTES),
+            hoard_bytes: memory / 4,
             log_bytes,
             message_bytes,
             connections: connections / shards,

@@ -195,7 +195,7 @@ fn many_hashes_in_a_pattern_do_not_multiply_the_work() {
     let matcher = exchange(Topic, &[keyed(["#.a"; 60].join(".")), keyed(["#.*"; 60].join(".") + ".b")]);
     assert_eq!(route(&matcher, &keyed(["a"; 128].join("."))), [0]);
     assert_eq!(route(&matcher, &keyed(["*"; 127].join(".") + ".b")), [1]);
-    assert_eq!(route(&matcher, &keyed(["a"; 59].join("."))), []);
+    assert_eq!(route(&matcher, &keyed(["a"; 59].join("."))), [0; 0]);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn nested(entries: [(&str, Value<'_>); 2]) -> TableBuf {
 fn nested_headers_compare_by_meaning() {
     let matcher = exchange(Headers, &[("".into(), nested([("a", Value::I8(1)), ("b", Value::I8(2))]))]);
     assert_eq!(route(&matcher, &("".into(), nested([("b", Value::U16(2)), ("a", Value::I32(1))]))), [0]);
-    assert_eq!(route(&matcher, &("".into(), nested([("b", Value::U16(1)), ("a", Value::I32(2))]))), []);
+    assert_eq!(route(&matcher, &("".into(), nested([("b", Value::U16(1)), ("a", Value::I32(2))]))), [0; 0]);
 }
 
 fn choices(matcher: &Matcher<u32>) -> Vec<u32> {

@@ -1,6 +1,8 @@
 //! The arguments of queues and consumers: which are valid, which a redeclaration must repeat, and
 //! what they mean. The order of each list is the order in which RabbitMQ complains.
 
+use std::collections::BTreeSet;
+
 use super::QueueSpec;
 use super::equivalence::check_argument;
 use super::terms::{check_name_argument, plain, type_name};
@@ -153,7 +155,7 @@ pub(super) fn check(spec: &QueueSpec) -> Result<(), Exception> {
             return Err(invalid(spec, key, "longer than 255 bytes"));
         }
     }
-    for key in arguments.iter().filter_map(|(key, _)| str::from_utf8(key).ok()) {
+    for key in arguments.iter().filter_map(|(key, _)| str::from_utf8(key).ok()).collect::<BTreeSet<_>>() {
         if !keys.contains(&key) && [CLASSIC_KEYS, QUORUM_KEYS, STREAM_KEYS].iter().any(|known| known.contains(&key)) {
             return Err(foreign(spec, key));
         }
@@ -215,7 +217,8 @@ pub(super) fn settings(spec: &QueueSpec, arguments: Table<'_>) -> QueueSettings 
             Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
             _ => Overflow::DropHead,
         },
-        max_priority: number(MAX_PRIORITY).map_or(0, |max| max as u8),
+        // In RabbitMQ too, any maximum makes at least two levels.
+        max_priority: number(MAX_PRIORITY).map_or(0, |max| max.max(1) as u8),
         single_active_consumer: arguments.get(SINGLE_ACTIVE_CONSUMER) == Some(Value::Bool(true)),
         delivery_limit: match arguments.get(DELIVERY_LIMIT_KEY).and_then(Value::as_integer) {
             Some(limit) => u32::try_from(limit).ok().filter(|_| kind == QueueType::Quorum).map(DeliveryLimit::Always),

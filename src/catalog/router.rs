@@ -3,10 +3,10 @@
 use hashbrown::HashSet;
 
 use super::bindings::Destination;
-use super::{Catalog, ExchangeId};
+use super::{Catalog, Exchange, ExchangeId};
 use crate::amqp::{Properties, Value};
 use crate::model::QueueId;
-use crate::routing::Scratch;
+use crate::routing::{ExchangeKind, Scratch};
 
 /// Buffers for routing, reused from message to message.
 #[derive(Default)]
@@ -38,8 +38,7 @@ impl Router {
                 queues.extend(keys.iter().filter_map(|key| catalog.find_queue(exchange.vhost, key)));
             } else {
                 by_keys_alone &= !exchange.matcher.reads_properties();
-                keys.iter()
-                    .for_each(|key| exchange.matcher.matches(key, properties, &mut self.scratch, &mut self.found));
+                self.match_keys(exchange, keys, properties);
                 if let Some(alternate) = exchange.alternate.as_ref().filter(|_| self.found.is_empty()) {
                     self.found.extend(catalog.find_exchange(exchange.vhost, alternate).map(Destination::Exchange));
                 }
@@ -63,6 +62,21 @@ impl Router {
             queues.dedup();
         }
         by_keys_alone
+    }
+
+    #[inline]
+    fn match_keys(&mut self, exchange: &Exchange, keys: &[&[u8]], properties: &Properties<'_>) {
+        let takes_copies = matches!(exchange.spec.kind, ExchangeKind::Direct | ExchangeKind::Topic);
+        let mut distinct = 0;
+        for (number, key) in keys.iter().enumerate().take(if takes_copies { usize::MAX } else { 1 }) {
+            exchange.matcher.matches(key, properties, &mut self.scratch, &mut self.found);
+            // Many keys may all match the same bindings.
+            if number > 0 && self.found.len() > 2 * distinct {
+                self.found.sort();
+                self.found.dedup();
+                distinct = self.found.len();
+            }
+        }
     }
 }
 

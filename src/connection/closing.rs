@@ -134,6 +134,7 @@ impl Connection {
     /// Follows anything that may have published, or let the closing get further.
     pub(super) fn settle_down(&mut self, context: &mut Context<'_>) {
         self.session.credit.ask_back(self.session.id, false, context);
+        self.session.review_hoard(context);
         if self.stage == Stage::Draining && self.stashing.is_empty() {
             return self.begin_closing(context);
         }
@@ -159,6 +160,7 @@ impl Connection {
             context.commons.held.retain(|&slot| slot != self.session.id.slot);
         }
         self.session.credit.ask_back(self.session.id, true, context);
+        self.session.review_hoard(context);
         self.session.credit.repay_deliveries(self.session.id, true, context.outbox);
         match std::mem::replace(&mut self.farewell, Farewell::Said) {
             Farewell::OweClose(fault) => {

@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
 use super::Login;
+use super::hoard::Hoards;
 use super::output::SpareBuffers;
 use crate::catalog::Router;
 use crate::limits::Budget;
@@ -24,7 +25,7 @@ pub struct Commons {
     /// Publishes that their shards haven't made room for yet.
     pub(super) transit_bytes: usize,
     pub(super) stash_bytes: usize,
-    pub(super) hoard_bytes: usize,
+    pub(super) hoards: Hoards,
     /// Connections that wait for the shard, rather than for their own credit.
     pub(super) held: VecDeque<u32>,
     secret: u128,
@@ -43,7 +44,7 @@ impl Commons {
             connections: 0,
             transit_bytes: 0,
             stash_bytes: 0,
-            hoard_bytes: 0,
+            hoards: Hoards::default(),
             held: VecDeque::new(),
             secret,
             names: 0,

@@ -6,8 +6,8 @@
 
 use super::{Commons, Context, Session};
 use crate::amqp::method::ConnectionBlocked;
-use crate::amqp::{Exception, ReplyCode};
-use crate::limits::{CREDIT_LOT_BYTES, HOARD_FLOOR_BYTES, PUBLISH_WINDOW_BYTES};
+
+use crate::limits::{CREDIT_LOT_BYTES, PUBLISH_WINDOW_BYTES};
 use crate::mail::{Command, Outbox};
 use crate::model::{ConnectionId, ShardId};
 
@@ -111,24 +111,5 @@ impl Session {
         {
             self.output.send(0, ConnectionBlocked { reason });
         }
-    }
-
-    /// Accounts for memory that only the client can free: by finishing a message or a transaction.
-    pub(super) fn hoard(&mut self, bytes: usize, commons: &mut Commons) -> Result<(), Exception> {
-        let limit = commons.budget.hoard_bytes;
-        if commons.hoard_bytes + bytes > limit && self.hoard_bytes + bytes > HOARD_FLOOR_BYTES {
-            let detail = format!(
-                "unfinished messages and transactions take more than the {limit} bytes that a shard allows them"
-            );
-            return Err(ReplyCode::PreconditionFailed.because(detail));
-        }
-        self.hoard_bytes += bytes;
-        commons.hoard_bytes += bytes;
-        Ok(())
-    }
-
-    pub(super) fn unhoard(&mut self, bytes: usize, commons: &mut Commons) {
-        self.hoard_bytes -= bytes;
-        commons.hoard_bytes -= bytes;
     }
 }

@@ -20,6 +20,7 @@ impl Connection {
         if self.stage >= Stage::Stopping {
             READ_BYTES
         } else if self.intake == Intake::Held
+            || self.session.hoard.waits_until.is_some()
             || self.stash_bytes >= stash_limit
             || room == 0
             || self.session.output.is_backed_up()

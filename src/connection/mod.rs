@@ -10,6 +10,7 @@ mod commons;
 mod credit;
 mod faults;
 mod handshake;
+mod hoard;
 mod input;
 mod login;
 mod output;
@@ -27,13 +28,14 @@ use self::closing::Farewell;
 pub use self::commons::Commons;
 use self::credit::Credit;
 use self::faults::Fault;
+use self::hoard::Hoard;
 pub use self::login::Login;
 pub use self::output::Output;
 pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particulars, Peer, Transport};
 use crate::amqp::Frame;
 use crate::amqp::method::ConnectionUnblocked;
 use crate::catalog::{Catalog, VhostId};
-use crate::limits::{HANDSHAKE_TIMEOUT_MS, KIB};
+use crate::limits::{GETS_MAX, HANDSHAKE_FRAME_BYTES, HANDSHAKE_TIMEOUT_MS, SILENT_TICKS_MAX};
 use crate::mail::{Outbox, ToChannel};
 use crate::model::{ConnectionId, Millis, NEVER};
 
@@ -92,13 +94,12 @@ struct Session {
     is_held: bool,
     output: Output,
     credit: Credit,
-    hoard_bytes: usize,
+    /// `basic.get`s that await their answers.
+    gets: usize,
+    hoard: Hoard,
     /// No channel needs the clock before this.
     channels_deadline: Millis,
 }
-
-/// Heartbeats go out at half the agreed interval; this many such ticks without input end a connection.
-const SILENT_TICKS_MAX: u8 = 5;
 
 pub struct Connection {
     session: Session,
@@ -139,15 +140,15 @@ impl Connection {
                 user: Arc::default(),
                 access: None,
                 is_internal: peer.transport == Transport::Internal,
-                // Enough for any client's properties, and little to give a stranger.
-                frame_max: 16 * KIB,
+                frame_max: HANDSHAKE_FRAME_BYTES,
                 wants_cancel_notice: false,
                 wants_blocked_notice: false,
                 is_blocked: false,
                 is_held: false,
                 output: Output::default(),
                 credit: Credit::default(),
-                hoard_bytes: 0,
+                gets: 0,
+                hoard: Hoard::default(),
                 channels_deadline: NEVER,
             },
             peer,
@@ -180,6 +181,9 @@ impl Connection {
 
     pub fn handle_written(&mut self, bytes: usize, context: &mut Context<'_>) {
         self.particulars.sent_bytes += bytes as u64;
+        if self.session.output.is_backed_up() {
+            self.silent_ticks = 0;
+        }
         if self.session.output.consume(bytes, &mut context.commons.spare_buffers) {
             self.session.credit.repay_deliveries(self.session.id, false, context.outbox);
             self.resume(context);
@@ -196,19 +200,25 @@ impl Connection {
         }
         self.session.output.borrow_buffer(&mut context.commons.spare_buffers);
         let channel = self.channels[usize::from(number)].as_mut().expect("a channel outlives its mail");
-        let was_waiting = channel.is_waiting();
+        let (was_waiting, gets) = (channel.is_waiting(), self.session.gets);
         if let Err(fault) = channel.handle_mail(mail, buffers, &mut self.session, context) {
             self.handle_fault(number, fault, context);
         }
         if was_waiting {
             self.resume_channel(number, context);
-            self.settle_down(context);
+            if gets == GETS_MAX { self.resume(context) } else { self.settle_down(context) }
         }
     }
 
     pub fn handle_publish_credit(&mut self, bytes: usize, context: &mut Context<'_>) {
         self.session.credit.handle_returned(bytes, context.commons);
         self.resume(context);
+    }
+
+    /// The shard has room for unfinished messages again, or it is this connection's turn to finish one.
+    pub fn release_hoard(&mut self, context: &mut Context<'_>) {
+        self.session.hoard.waits_until = None;
+        self.settle_down(context);
     }
 
     /// The shard lets publishers go on.
@@ -222,7 +232,10 @@ impl Connection {
 
     #[inline]
     pub fn deadline(&self) -> Millis {
-        self.stage_deadline.min(self.heartbeat_at).min(self.session.channels_deadline)
+        self.stage_deadline
+            .min(self.heartbeat_at)
+            .min(self.session.channels_deadline)
+            .min(self.session.hoard.deadline())
     }
 
     pub fn handle_timer(&mut self, context: &mut Context<'_>) {
@@ -252,8 +265,9 @@ impl Connection {
 
     fn tick(&mut self, context: &mut Context<'_>) {
         self.heartbeat_at = context.now + self.heartbeat_tick_ms;
-        // A client can't be blamed for a silence that comes from our not reading.
-        self.silent_ticks = if self.read_allowance(context.commons) == 0 { 0 } else { self.silent_ticks + 1 };
+        // A client can't be blamed for a silence that comes from our not reading, unless it doesn't read either.
+        let is_excused = self.read_allowance(context.commons) == 0 && !self.session.output.is_backed_up();
+        self.silent_ticks = if is_excused { 0 } else { self.silent_ticks + 1 };
         if self.silent_ticks > SILENT_TICKS_MAX {
             tracing::warn!(peer = %self.peer.address, "closing a connection that has missed its heartbeats");
             return self.hang_up(context);

@@ -69,6 +69,11 @@ impl<'a> Record<'a> {
         u64::from_le_bytes(self.header[TIME..TIME + 8].try_into().expect("eight bytes"))
     }
 
+    #[inline(always)]
+    pub fn set_time(record: &mut [u8], time: Millis) {
+        record[TIME..TIME + 8].copy_from_slice(&time.to_le_bytes());
+    }
+
     #[inline]
     pub fn traits(self) -> Traits {
         let flags = self.header[FLAGS];
@@ -194,7 +199,7 @@ impl RecordHead {
         put_length(header, LENGTH, length);
         put_length(header, PROPERTIES_LENGTH, content.properties.len());
         put_length(header, HIDDEN_LENGTH, content.hidden_headers.len());
-        header[TIME..TIME + 8].copy_from_slice(&content.time.to_le_bytes());
+        Record::set_time(header, content.time);
         header[FLAGS] =
             (u8::from(content.traits.persistent) * IS_PERSISTENT) | (u8::from(content.traits.expires) * EXPIRES);
         header[PRIORITY] = content.traits.priority;

@@ -3,7 +3,8 @@
 //! Consumers that may have room wait in line, by priority and then by turn. One found without
 //! room leaves the line, and joins its end when room comes.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, VecDeque};
 
 use slab::Slab;
 
@@ -65,6 +66,9 @@ pub(super) enum Sharing {
     SingleActiveByPriority,
 }
 
+/// The least becomes the single active consumer: by priority, by age, and with its slot.
+type Rank = (Reverse<i64>, u32, u32);
+
 #[derive(Default)]
 pub(super) struct Consumers {
     seats: Slab<Consumer>,
@@ -73,6 +77,7 @@ pub(super) struct Consumers {
     /// With a single active consumer: who it is, and who should be.
     active: Option<u32>,
     successor: Option<u32>,
+    candidates: BTreeSet<Rank>,
     exclusive: bool,
     /// How many answers and cancellations the queue waits for.
     pauses: u32,
@@ -133,6 +138,9 @@ impl Consumers {
             stalled: false,
             detached: false,
         }) as u32;
+        if self.sharing != Sharing::Everyone {
+            self.candidates.insert(self.rank(&self.seats[slot as usize], slot));
+        }
         self.elect();
         self.join_line(slot);
         Some(Seat { slot, generation: self.generation })
@@ -152,9 +160,12 @@ impl Consumers {
         }
         let consumer = self.seats.remove(seat.slot as usize);
         self.pauses -= u32::from(consumer.detached) + u32::from(consumer.grant == Grant::Asked);
-        if consumer.in_line {
-            self.line.retain(|&slot| slot != seat.slot);
+        if consumer.in_line
+            && let Some(place) = self.line.iter().position(|&slot| slot == seat.slot)
+        {
+            self.line.remove(place);
         }
+        self.candidates.remove(&self.rank(&consumer, seat.slot));
         windows.leave(consumer.window);
         self.exclusive = false;
         self.active = self.active.filter(|&slot| slot != seat.slot);
@@ -302,15 +313,17 @@ impl Consumers {
         }
     }
 
+    fn rank(&self, consumer: &Consumer, slot: u32) -> Rank {
+        (
+            Reverse(if self.sharing == Sharing::SingleActiveByPriority { consumer.priority } else { 0 }),
+            consumer.generation,
+            slot,
+        )
+    }
+
     fn elect(&mut self) {
-        if self.sharing != Sharing::Everyone {
-            let rank = |consumer: &Consumer| {
-                let priority = if self.sharing == Sharing::SingleActiveByPriority { consumer.priority } else { 0 };
-                (priority, self.generation.wrapping_sub(consumer.generation))
-            };
-            self.successor = self.seats.iter().max_by_key(|(_, consumer)| rank(consumer)).map(|(slot, _)| slot as u32);
-            self.hand_over();
-        }
+        self.successor = self.candidates.first().map(|&(.., slot)| slot);
+        self.hand_over();
     }
 
     fn hand_over(&mut self) {

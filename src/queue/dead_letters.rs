@@ -60,6 +60,11 @@ impl Queue {
 
     #[inline]
     pub fn has_dead_letters(&self) -> bool {
+        self.has_waiting_dead_letters() || self.dead_letters.as_ref().is_some_and(|letters| !letters.sent.is_empty())
+    }
+
+    #[inline]
+    pub fn has_waiting_dead_letters(&self) -> bool {
         self.dead_letters.as_ref().is_some_and(|letters| !letters.waiting.is_empty())
     }
 

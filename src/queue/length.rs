@@ -44,7 +44,7 @@ impl Queue {
             };
             // Only what consumers can't take at once counts against the limit.
             if !served && !fits(self) {
-                self.serve(context);
+                _ = self.serve(context);
                 served = true;
             }
             let single = Arrival { share: arrival.share && arrival.tally.messages == 1, ..single };
@@ -53,9 +53,13 @@ impl Queue {
                 served = false;
                 continue;
             }
-            refused.insert(position..position + 1);
-            if self.settings.overflow == Overflow::RejectPublishDlx && self.dead_letters.is_some() {
+            let diverts = self.settings.overflow == Overflow::RejectPublishDlx && self.settings.dead_letter.is_some();
+            if diverts {
                 self.append(REFUSED_LANE, single, context);
+            }
+            // Each new offer would be dead-lettered once more.
+            if !(diverts && arrival.insistent) {
+                refused.insert(position..position + 1);
             }
         }
     }

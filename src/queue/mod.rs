@@ -33,6 +33,7 @@ use self::lane::Lane;
 use self::priority::REFUSED_LANE;
 pub use self::report::{Gauges, QueueReport};
 pub use self::requests::Reply;
+pub use self::serve::Interrupted;
 pub use self::shelf::Footprint;
 pub use self::spill::SpillOrder;
 pub use self::windows::Windows;
@@ -64,6 +65,8 @@ pub struct Arrival<'a> {
     pub traits: Traits,
     /// Whether the queue should keep a reference to the records, rather than a copy.
     pub share: bool,
+    /// Whether the sender will offer a refused message again.
+    pub insistent: bool,
 }
 
 pub struct Queue {

@@ -28,7 +28,7 @@ impl Queue {
         context: &mut Context<'_>,
     ) -> Reply {
         // The request must see all that came before it done.
-        self.serve(context);
+        _ = self.serve(context);
         let refuse = |code: ReplyCode, detail: String| Reply::Now(Answer::Refused(code.because(detail)));
         let quorum = self.settings.kind == QueueType::Quorum;
         match request {
@@ -90,7 +90,16 @@ impl Queue {
         }
     }
 
-    /// Tells all who wait on the queue that it is gone.
+    /// Empties the queue of all but its dead letters, and tells those who wait on it that it is gone.
+    pub fn retire(&mut self, context: &mut Context<'_>) {
+        self.purge(context);
+        self.gets.drain(..).for_each(|channel| context.outbox.answer(channel, Answer::Gone(self.id)));
+        std::mem::take(&mut self.consumers).end(context);
+        // Nothing is ready again, so that there is nothing to wait for but the dead letters.
+        (self.unacknowledged, self.settings.delivery_limit) = (0, None);
+    }
+
+    /// Follows `retire`.
     pub fn delete(mut self, context: &mut Context<'_>) {
         // Its segments may be removed before the catalog's commit, so the log has to cover for them.
         for lane in 0..self.lanes.len() {
@@ -100,8 +109,6 @@ impl Queue {
         if self.has_stored_state {
             context.store.forget_queue(self.store_id, context.now);
         }
-        self.gets.drain(..).for_each(|channel| context.outbox.answer(channel, Answer::Gone(self.id)));
-        self.consumers.end(context);
     }
 
     fn purge(&mut self, context: &mut Context<'_>) {

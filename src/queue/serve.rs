@@ -7,8 +7,8 @@ use crate::mail::{Answer, Delivery, Run, ToChannel};
 use crate::model::{QueueCounter, Record, ShardId, lane_of};
 
 /// Why serving stopped before it was done.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Interrupted {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interrupted {
     /// The disk or a channel will answer, and the queue is served again then.
     Waiting,
     OutOfBudget,
@@ -41,22 +41,22 @@ impl Head {
 }
 
 impl Queue {
-    /// Returns whether there is more to do that only the turn's budget has held back.
+    /// Does what has become possible, as far as one turn allows.
     #[inline]
-    pub fn serve(&mut self, context: &mut Context<'_>) -> bool {
+    pub fn serve(&mut self, context: &mut Context<'_>) -> Result<(), Interrupted> {
         self.changed = true;
         if self.consumers.is_paused() {
-            return false;
+            return Err(Interrupted::Waiting);
         }
         if context.stopping {
             self.gets.drain(..).for_each(|channel| context.outbox.answer(channel, Answer::Empty));
-            return false;
+            return Ok(());
         }
         let outcome = self.serve_in_order(&mut TurnBudget(QUEUE_TURN_BYTES), context);
         if !self.consumers.is_paused() {
             self.consumers.return_grants(context.outbox);
         }
-        outcome == Err(Interrupted::OutOfBudget)
+        outcome
     }
 
     #[inline]
@@ -80,6 +80,8 @@ impl Queue {
                 Some((from, _)) => {
                     let run = self.hand_out(from, 1, 0, channel.shard, context);
                     self.count(QueueCounter::Fetched, 1, context.now);
+                    // The count leaves out what has expired behind it, as far as that is in memory.
+                    _ = self.expire(budget, context);
                     Answer::Got {
                         run,
                         remaining: self.reported_length(),

@@ -37,6 +37,7 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError>
 
 impl TlsFiles {
     pub(super) fn load(&self) -> Result<Arc<ServerConfig>, StartError> {
+        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller to build than aws-lc")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = match &self.client_authorities {
             None => WebPkiClientVerifier::no_client_auth(),

@@ -143,5 +143,8 @@ impl Shard {
         while let Some(slot) = self.services.commons.poll_released() {
             self.with_connection(slot, Connection::release);
         }
+        while let Some(slot) = self.services.commons.poll_hoarder() {
+            self.with_connection(slot, Connection::release_hoard);
+        }
     }
 }

@@ -8,7 +8,7 @@ use super::Shard;
 use super::receipts::Verdict;
 use super::sequencer::Proposer;
 use crate::limits::SHARE_BYTES;
-use crate::mail::{Answer, Batch, Command, Parcel, Publish};
+use crate::mail::{Answer, Batch, Command, Origin, Parcel, Publish};
 use crate::model::{QueueId, SeqSet, ShardCounter, ShardId};
 use crate::queue::Arrival;
 use crate::store::Tally;
@@ -72,7 +72,7 @@ impl Shard {
                     while let Some((queue, seat)) = self.services.windows.poll_stalled(connection) {
                         if let Some(entry) = self.queues.activate(queue) {
                             entry.queue.resume(seat);
-                            entry.queue.serve(&mut self.services.for_queue());
+                            _ = entry.queue.serve(&mut self.services.for_queue());
                         }
                     }
                 }
@@ -99,6 +99,7 @@ impl Shard {
             records: copy.as_ref().map_or(records, Parcel::whole),
             tally: Tally { messages: publish.count.into(), body_bytes: publish.body_bytes },
             traits: publish.traits,
+            insistent: publish.receipt.is_some_and(|receipt| receipt.origin == Origin::Transfer),
             share: length >= SHARE_BYTES || copy.is_some(),
         };
         let mut refused = SeqSet::default();

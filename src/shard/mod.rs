@@ -194,7 +194,7 @@ impl Shard {
         while let Some(timer) = self.services.timers.poll_due(self.services.now) {
             match timer {
                 Timer::Connection(slot) => self.handle_connection_timer(slot),
-                Timer::Queue(slot) => self.queues.handle_timer(slot),
+                Timer::Queue(berth) => self.queues.handle_timer(berth),
                 Timer::Transfer(tag) => self.retry_transfer(tag),
             }
         }

@@ -1,37 +1,50 @@
 //! A shard's queues: which need serving, and what follows when they have been served.
+//!
+//! A deleted queue is retired first. Nothing can reach it by its id any more, but it stays until
+//! the messages that had died in it have reached their targets.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use slab::Slab;
+
 use super::memory::{Charge, Memory};
 use super::receipts::Verdict;
 use super::{Shard, Stop, Timer};
-use crate::catalog::{Change, QueueSpec};
+use crate::catalog::{Change, QueueSpec, VhostId};
 use crate::mail::{Answer, Command, ToQueue};
 use crate::model::{Millis, NEVER, QueueId, ShardCounter, ShardId, StoreId};
-use crate::queue::{Gauges, Queue, Reply};
+use crate::queue::{Gauges, Interrupted, Queue, Reply};
 use crate::store::RecoveredQueue;
 
+/// Where a shard keeps a queue. Unlike its slot in the catalog, a queue has this until it is gone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Berth(u32);
+
 pub(super) struct Entry {
-    pub id: QueueId,
+    id: QueueId,
     is_active: bool,
+    is_retired: bool,
     armed: Millis,
     charge: Charge,
+    gauges: Gauges,
     /// The version of the catalog that the queue came with.
     pub born: u64,
     pub queue: Queue,
+    pub vhost: VhostId,
     pub spec: Arc<QueueSpec>,
-    gauges: Gauges,
 }
 
 #[derive(Default)]
 pub(super) struct Queues {
-    /// By slot. Other shards' queues leave holes.
-    entries: Vec<Option<Box<Entry>>>,
-    by_store_id: HashMap<StoreId, QueueId>,
-    /// To be served in this turn, and in the next.
-    active: Vec<u32>,
-    unfinished: Vec<u32>,
+    entries: Slab<Box<Entry>>,
+    /// By the catalog's slots. Other shards' queues leave holes.
+    berths: Vec<Option<Berth>>,
+    by_store_id: HashMap<StoreId, Berth>,
+    retired: usize,
+    /// To be served in this turn, and in the next. A berth here may have been left since.
+    active: Vec<Berth>,
+    unfinished: Vec<Berth>,
     total: Gauges,
 }
 
@@ -50,7 +63,7 @@ impl Queues {
     }
 
     pub fn len(&self) -> usize {
-        self.by_store_id.len()
+        self.entries.len() - self.retired
     }
 
     pub fn total(&self) -> Gauges {
@@ -58,40 +71,46 @@ impl Queues {
     }
 
     pub fn get_mut(&mut self, id: QueueId) -> Option<&mut Entry> {
-        self.entries.get_mut(id.slot as usize)?.as_deref_mut().filter(|entry| entry.id == id)
+        let berth = self.berth(id)?;
+        Some(&mut self.entries[berth.0 as usize])
     }
 
     pub fn start_turn(&mut self) {
-        while let Some(slot) = self.unfinished.pop() {
-            self.activate_slot(slot);
+        while let Some(berth) = self.unfinished.pop() {
+            self.activate_berth(berth);
         }
     }
 
     /// The queue, which will be served in this turn. `None` if it has been deleted.
     #[inline]
     pub fn activate(&mut self, id: QueueId) -> Option<&mut Entry> {
-        self.activate_slot(id.slot).filter(|entry| entry.id == id)
+        self.activate_berth(self.berth(id)?)
     }
 
     pub fn activate_stored(&mut self, id: StoreId) -> Option<&mut Entry> {
-        self.activate(*self.by_store_id.get(&id)?)
-    }
-
-    pub fn handle_timer(&mut self, slot: u32) {
-        self.activate_slot(slot).into_iter().for_each(|entry| entry.armed = NEVER);
-    }
-
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
-        self.entries.iter_mut().flatten().map(|entry| &mut **entry)
+        self.activate_berth(*self.by_store_id.get(&id)?)
     }
 
     #[inline]
-    fn activate_slot(&mut self, slot: u32) -> Option<&mut Entry> {
-        let entry = self.entries.get_mut(slot as usize)?.as_mut()?;
+    pub fn activate_berth(&mut self, berth: Berth) -> Option<&mut Entry> {
+        let entry = self.entries.get_mut(berth.0 as usize)?;
         if !std::mem::replace(&mut entry.is_active, true) {
-            self.active.push(slot);
+            self.active.push(berth);
         }
         Some(entry)
+    }
+
+    pub fn handle_timer(&mut self, berth: Berth) {
+        self.activate_berth(berth).into_iter().for_each(|entry| entry.armed = NEVER);
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.iter_mut().map(|(_, entry)| &mut **entry)
+    }
+
+    #[inline]
+    fn berth(&self, id: QueueId) -> Option<Berth> {
+        self.berths.get(id.slot as usize)?.filter(|berth| self.entries[berth.0 as usize].id == id)
     }
 }
 
@@ -108,57 +127,59 @@ impl Shard {
     pub(super) fn create_queue(&mut self, id: QueueId, stored: &mut HashMap<StoreId, RecoveredQueue>) {
         let catalog = &self.services.catalog;
         let declared = catalog.queue(id).expect("the queue has just been declared");
-        let (spec, store_id, born) = (declared.spec.clone(), declared.store_id, catalog.version());
+        let (vhost, spec, store_id, born) =
+            (declared.vhost, declared.spec.clone(), declared.store_id, catalog.version());
         let mut queue = Queue::new(id, store_id, catalog.settings_of(declared), self.services.now);
         if let Some(recovered) = stored.remove(&store_id) {
             queue.restore(recovered, &mut self.services.for_queue());
         }
-        let entry = Entry {
-            id,
-            is_active: false,
-            armed: NEVER,
-            charge: Charge::default(),
-            born,
-            queue,
-            spec,
-            gauges: Gauges::default(),
-        };
-        let entries = &mut self.queues.entries;
-        entries.resize_with(entries.len().max(id.slot as usize + 1), || None);
-        entries[id.slot as usize] = Some(Box::new(entry));
-        self.queues.by_store_id.insert(store_id, id);
-        self.queues.activate(id);
+        let (charge, gauges) = Default::default();
+        let entry =
+            Entry { id, is_active: false, is_retired: false, armed: NEVER, charge, gauges, born, queue, vhost, spec };
+        let queues = &mut self.queues;
+        let berth = Berth(queues.entries.insert(Box::new(entry)) as u32);
+        queues.berths.resize(queues.berths.len().max(id.slot as usize + 1), None);
+        queues.berths[id.slot as usize] = Some(berth);
+        queues.by_store_id.insert(store_id, berth);
+        queues.activate_berth(berth);
     }
 
     pub(super) fn apply_policies(&mut self) {
         let catalog = &self.services.catalog;
         for declared in catalog.queues().filter(|declared| declared.id.shard == self.id) {
             let settings = catalog.settings_of(declared);
-            if self.queues.get_mut(declared.id).is_some_and(|entry| *entry.queue.settings() != settings) {
-                self.queues
-                    .activate(declared.id)
-                    .into_iter()
-                    .for_each(|entry| entry.queue.reconfigure(settings.clone()));
+            if self.queues.get_mut(declared.id).is_some_and(|entry| *entry.queue.settings() != settings)
+                && let Some(entry) = self.queues.activate(declared.id)
+            {
+                entry.queue.reconfigure(settings);
             }
         }
     }
 
-    pub(super) fn remove_queue(&mut self, id: QueueId) {
-        let Some(mut entry) = self.queues.entries[id.slot as usize].take_if(|entry| entry.id == id) else { return };
-        self.queues.by_store_id.remove(&entry.queue.store_id());
-        self.services.timers.cancel(Timer::Queue(id.slot), entry.armed);
-        self.services.memory.recharge(&mut entry.charge, Charge::default());
-        recount(&mut self.queues.total, &mut entry.gauges, Gauges::default());
+    pub(super) fn retire_queue(&mut self, id: QueueId) {
+        let Some(entry) = self.queues.activate(id) else { return };
+        entry.is_retired = true;
+        entry.queue.retire(&mut self.services.for_queue());
+        self.queues.berths[id.slot as usize] = None;
+        self.queues.retired += 1;
         self.services.commons.meter.add(ShardCounter::QueuesDeleted, 1);
-        entry.queue.delete(&mut self.services.for_queue());
     }
 
     /// The queue's shard decides that it goes, in order with its publishes, and then tells the catalog.
     fn delete_queue(&mut self, id: QueueId) {
-        self.remove_queue(id);
+        self.retire_queue(id);
         self.services
             .outbox
             .send(ShardId::SEQUENCER, Command::Propose { change: Change::DeleteQueue(id), channel: None });
+    }
+
+    fn remove_queue(&mut self, berth: Berth) {
+        let mut entry = self.queues.entries.remove(berth.0 as usize);
+        self.queues.by_store_id.remove(&entry.queue.store_id());
+        self.queues.retired -= 1;
+        self.services.timers.cancel(Timer::Queue(berth), entry.armed);
+        self.services.memory.recharge(&mut entry.charge, Charge::default());
+        entry.queue.delete(&mut self.services.for_queue());
     }
 
     #[inline]
@@ -190,30 +211,38 @@ impl Shard {
 
     pub(super) fn serve_queues(&mut self) {
         let mut active = std::mem::take(&mut self.queues.active);
-        active.drain(..).for_each(|slot| self.serve_queue(slot));
+        active.drain(..).for_each(|berth| self.serve_queue(berth));
+        active.append(&mut self.queues.active);
         self.queues.active = active;
     }
 
     #[inline]
-    fn serve_queue(&mut self, slot: u32) {
-        let Some(entry) = self.queues.entries[slot as usize].as_mut().filter(|entry| entry.is_active) else { return };
+    fn serve_queue(&mut self, berth: Berth) {
+        let Some(entry) = self.queues.entries.get_mut(berth.0 as usize).filter(|entry| entry.is_active) else { return };
         let services = &mut self.services;
         entry.is_active = false;
-        let mut unfinished = entry.queue.serve(&mut services.for_queue());
+        let served = entry.queue.serve(&mut services.for_queue());
+        let mut unfinished = served == Err(Interrupted::OutOfBudget);
         if services.stop == Stop::Running {
-            if entry.queue.lease_end() <= services.now {
-                let id = entry.id;
-                return self.delete_queue(id);
-            }
-            unfinished |= entry.queue.has_dead_letters() && self.transfers.send_dead_letters(entry, services);
+            unfinished |=
+                entry.queue.has_waiting_dead_letters() && self.transfers.send_dead_letters(berth, entry, services);
             // A queue that waits for an answer is served when that comes, overdue or not.
-            let deadline = entry.queue.deadline().max(services.now + 1);
-            services.timers.arm(Timer::Queue(slot), &mut entry.armed, deadline);
+            let deadline = if entry.is_retired { NEVER } else { entry.queue.deadline().max(services.now + 1) };
+            services.timers.arm(Timer::Queue(berth), &mut entry.armed, deadline);
         }
         entry.recharge(&mut services.memory);
         recount(&mut self.queues.total, &mut entry.gauges, entry.queue.gauges());
         if unfinished {
-            self.queues.unfinished.push(slot);
+            self.queues.unfinished.push(berth);
+        }
+        if entry.is_retired {
+            if served.is_ok() && !entry.queue.has_dead_letters() {
+                self.remove_queue(berth);
+            }
+        // Only once it has caught up: what expired before the lease did is still dead-lettered.
+        } else if entry.queue.lease_end() <= services.now && served.is_ok() && services.stop == Stop::Running {
+            let id = entry.id;
+            self.delete_queue(id);
         }
     }
 }

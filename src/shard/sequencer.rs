@@ -97,7 +97,7 @@ impl Shard {
                     self.services.commons.meter.add(ShardCounter::QueuesCreated, 1);
                     self.create_queue(queue, &mut HashMap::new());
                 }
-                (Effect::QueueDeleted(queue), _) if queue.shard == self.id => self.remove_queue(queue),
+                (Effect::QueueDeleted(queue), _) if queue.shard == self.id => self.retire_queue(queue),
                 (Effect::Store(definition), Some(sequencer)) => {
                     self.services.store.define(definition.key(), Some(definition.encode()));
                     sequencer.last_durable = self.services.catalog.version();

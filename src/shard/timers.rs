@@ -3,12 +3,13 @@
 
 use std::collections::BTreeSet;
 
+use super::queues::Berth;
 use crate::model::{Millis, NEVER};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Connection(u32),
-    Queue(u32),
+    Queue(Berth),
     Transfer(u64),
 }
 

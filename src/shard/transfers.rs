@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::queues::Entry;
+use super::queues::{Berth, Entry};
 use super::{Services, Shard, Stop, Timer};
+use crate::catalog::VhostId;
 use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS, SHARE_BYTES};
 use crate::mail::{Origin, Outbox, Receipt};
 use crate::model::{NEVER, QueueId, Record, ShardCounter};
@@ -18,7 +19,7 @@ const LETTERS_PER_TURN: usize = 256;
 
 /// One dead letter on its way to one queue.
 struct Transfer {
-    source: QueueId,
+    source: Berth,
     sequence: u64,
     target: QueueId,
     record: Bytes,
@@ -50,7 +51,7 @@ impl Transfer {
 
 impl Transfers {
     /// Returns whether the queue should be served again in the next turn.
-    pub fn send_dead_letters(&mut self, entry: &mut Entry, services: &mut Services) -> bool {
+    pub fn send_dead_letters(&mut self, source: Berth, entry: &mut Entry, services: &mut Services) -> bool {
         let mut sent_any = false;
         for _ in 0..LETTERS_PER_TURN {
             let crowded = self.bytes > services.commons.budget.transit_bytes;
@@ -59,7 +60,7 @@ impl Transfers {
                 break;
             };
             sent_any = true;
-            self.route(&letter, entry.id, services);
+            self.route(&letter, entry.vhost, services);
             if entry.queue.handle_dead_letter_routed(&letter, self.targets.len(), &mut services.for_queue()) {
                 services.commons.meter.add(ShardCounter::DeadLettersLost, 1);
                 if entry.queue.lost_dead_letters().is_power_of_two() {
@@ -75,7 +76,7 @@ impl Transfers {
             }
             for &target in &self.targets {
                 let transfer = Transfer {
-                    source: entry.id,
+                    source,
                     sequence: letter.sequence(),
                     target,
                     record: letter.record.clone(),
@@ -91,12 +92,10 @@ impl Transfers {
         sent_any
     }
 
-    fn route(&mut self, letter: &DeadLetter, source: QueueId, services: &mut Services) {
+    fn route(&mut self, letter: &DeadLetter, vhost: VhostId, services: &mut Services) {
         let (record, catalog) = (Record::first(&letter.record), &services.catalog);
         self.targets.clear();
-        let Some(exchange) =
-            catalog.queue(source).and_then(|queue| catalog.find_exchange(queue.vhost, record.exchange()))
-        else {
+        let Some(exchange) = catalog.find_exchange(vhost, record.exchange()) else {
             return;
         };
         let properties = record.properties();
@@ -114,15 +113,13 @@ impl Shard {
         let (transfers, services) = (&mut self.transfers, &mut self.services);
         transfers.unanswered -= 1;
         let transfer = transfers.by_tag.get_mut(&tag).expect("a verdict has its transfer");
-        match self.queues.activate(transfer.source) {
-            Some(_) if !stored => {
-                services.timers.arm(Timer::Transfer(tag), &mut { NEVER }, services.now + transfer.pause_ms);
-                transfer.pause_ms = (2 * transfer.pause_ms).min(RETRY_MAX_MS);
-                return;
-            }
-            Some(source) => source.queue.handle_dead_letter_stored(transfer.sequence, &mut services.for_queue()),
-            None => {}
+        if !stored {
+            services.timers.arm(Timer::Transfer(tag), &mut { NEVER }, services.now + transfer.pause_ms);
+            transfer.pause_ms = (2 * transfer.pause_ms).min(RETRY_MAX_MS);
+            return;
         }
+        let source = self.queues.activate_berth(transfer.source).expect("a queue outlives its dead letters");
+        source.queue.handle_dead_letter_stored(transfer.sequence, &mut services.for_queue());
         transfers.bytes -= transfer.record.len();
         transfers.by_tag.remove(&tag);
     }

@@ -160,3 +160,15 @@ fn a_single_active_consumer_gets_everything_until_it_leaves(broker: &Broker) {
     second_channel.close_connection();
     assert_eq!(bodies(&third.take(2)), ["2", "3"]);
 }
+
+#[apply(on_any_broker)]
+fn a_channel_that_deletes_its_own_queue_hears_delete_ok_first(broker: &Broker) {
+    use shardmq::amqp::method::{BasicCancel, QueueDelete, QueueDeleteOk};
+
+    for queue in broker.channel().several_queues() {
+        let mut client = broker.socket().opened_with(raw::announcing("consumer_cancel_notify").as_table(), raw::TUNING);
+        client.consume(&queue, "tag");
+        client.call(1, QueueDelete { queue: &queue, ..Default::default() }, QueueDeleteOk { message_count: 0 });
+        client.expect(1, BasicCancel { consumer_tag: "tag", no_wait: true });
+    }
+}

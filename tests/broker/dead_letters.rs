@@ -200,3 +200,34 @@ fn a_delay_chain_of_28_levels_delivers(broker: &Broker) {
     let visited: Vec<_> = deaths.iter().map(|death| death.inner()["queue"].clone()).collect();
     assert_eq!(visited, ["level-0", "level-1", "level-3"].map(|label| broker.name(label).into_value()));
 }
+
+#[apply(on_any_broker)]
+fn letters_outlive_the_queue_that_they_died_in(broker: &Broker) {
+    use shardmq::amqp::method::{BasicDeliver, BasicNack, QueueDelete};
+
+    let channel = broker.channel();
+    let (queue, grave) = with_grave(&channel, "queue", FieldTable::default());
+    channel.send(&queue, numbers(0..1000));
+    let mut client = broker.raw();
+    client.consume(&queue, "tag");
+    for _ in 0..1000 {
+        client.receive(1, BasicDeliver::ID);
+        client.content();
+    }
+    let nack = raw::method_frame(1, BasicNack { delivery_tag: 1000, multiple: true, requeue: false });
+    client.write(&[nack, raw::method_frame(1, QueueDelete { queue: &queue, ..Default::default() })].concat());
+    channel.await_ready(&grave, 1000);
+}
+
+#[apply(on_shardmq)]
+fn a_target_that_dead_letters_what_it_refuses_does_so_once(broker: &Broker) {
+    let channel = broker.channel();
+    let (full, grave) =
+        with_grave(&channel, "full", table! { "x-max-length" => 0, "x-overflow" => "reject-publish-dlx" });
+    let queue = channel.queue_with("queue", dying_into(&full, table! { "x-message-ttl" => 0 }));
+    channel.send(&queue, ["once"]);
+    channel.await_ready(&grave, 1);
+    // Long enough for several retries.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    assert_eq!(channel.drain(&grave), ["once"]);
+}

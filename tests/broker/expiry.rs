@@ -140,3 +140,24 @@ fn declares_gets_and_consumers_renew_a_queues_lease(broker: &Broker) {
         eventually(Outcome::Returned, || channel.offer("", &queue, "still there?"));
     }
 }
+
+#[apply(on_any_broker)]
+fn a_time_to_live_counts_from_the_commit(broker: &Broker) {
+    let channel = broker.channel();
+    let queue = channel.queue_with("queue", table! { "x-message-ttl" => 0 });
+    let mut consumer = channel.consume(&queue);
+    let publisher = broker.plain_channel().transactional();
+    publisher.send(&queue, ["late"]);
+    std::thread::sleep(std::time::Duration::from_millis(100));
+    publisher.commit();
+    assert_eq!(consumer.receive().body, "late");
+}
+
+#[apply(on_shardmq)]
+fn a_durable_queue_that_expires_at_once_can_be_declared(broker: &Broker) {
+    let channel = broker.channel();
+    for label in numbers(0..20) {
+        let queue = channel.durable_queue(&label, table! { "x-expires" => 1 });
+        eventually(false, || channel.has_queue(&queue));
+    }
+}

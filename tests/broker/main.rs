@@ -16,6 +16,7 @@ mod content;
 mod dead_letters;
 mod exchanges;
 mod expiry;
+mod greed;
 mod handshake;
 mod length_limits;
 mod malformed;

@@ -14,16 +14,24 @@ use crate::model::ShardCounter;
 /// Set in a publish's state, beside the number of shards that have yet to answer.
 const REFUSED: u16 = 1 << 15;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Audience {
+    Client,
+    /// Nothing is sent; the commit only needs to know whether anything was refused.
+    Transaction {
+        refused: bool,
+    },
+}
+
 pub(super) struct Confirms {
     first_tag: u64,
     states: VecDeque<u16>,
-    /// In a transaction nothing is sent, and this notes whether anything was refused.
-    pub silent: Option<bool>,
+    pub audience: Audience,
 }
 
 impl Confirms {
-    pub fn new(silent: bool) -> Self {
-        Self { first_tag: 1, states: VecDeque::new(), silent: silent.then_some(false) }
+    pub fn new(audience: Audience) -> Self {
+        Self { first_tag: 1, states: VecDeque::new(), audience }
     }
 
     pub fn unconfirmed(&self) -> u64 {
@@ -59,12 +67,12 @@ impl Confirms {
             self.states.drain(..count);
             self.first_tag += count as u64;
             let (delivery_tag, multiple) = (self.first_tag - 1, count > 1);
-            match &mut self.silent {
-                Some(refused) => *refused |= verdict == REFUSED,
-                None if verdict == REFUSED => {
-                    output.send(channel, BasicNack { delivery_tag, multiple, requeue: false })
+            match &mut self.audience {
+                Audience::Transaction { refused } => *refused |= verdict == REFUSED,
+                Audience::Client if verdict == REFUSED => {
+                    output.send(channel, BasicNack { delivery_tag, multiple, requeue: true })
                 }
-                None => {
+                Audience::Client => {
                     commons.meter.add(ShardCounter::Confirmed, count as u64);
                     output.send(channel, BasicAck { delivery_tag, multiple });
                 }
@@ -78,7 +86,7 @@ impl Channel {
         if self.transaction.is_some() {
             return Err(ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode"));
         }
-        self.confirms.get_or_insert_with(|| Confirms::new(false));
+        self.confirms.get_or_insert_with(|| Confirms::new(Audience::Client));
         if !select.no_wait {
             session.output.send(self.id.number, ConfirmSelectOk {});
         }

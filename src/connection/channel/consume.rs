@@ -38,6 +38,8 @@ pub(super) struct Consumers {
     by_tag: HashMap<Arc<str>, ConsumerId, ahash::RandomState>,
     /// The consumer of direct replies, and the name of the queue behind it.
     replies: Option<(ConsumerId, Arc<str>)>,
+    /// Tags whose queue is gone, and whose client doesn't know yet.
+    ended: Vec<Arc<str>>,
 }
 
 impl Consumers {
@@ -246,11 +248,20 @@ impl Channel {
 
     pub(super) fn handle_ended(&mut self, id: ConsumerId, session: &mut Session, context: &mut Context<'_>) {
         let tag = self.consumers.get(id).tag.clone();
-        if self.consumers.by_tag.contains_key(&tag) && session.wants_cancel_notice && matches!(self.phase, Phase::Open)
-        {
-            session.output.send(self.id.number, BasicCancel { consumer_tag: &tag, no_wait: true });
+        if self.consumers.by_tag.contains_key(&tag) && session.wants_cancel_notice {
+            self.consumers.ended.push(tag);
         }
         self.remove_consumer(id, context);
+        self.announce_ended_consumers(session);
+    }
+
+    /// Not during a method: a client that deletes the queue that it consumes expects `delete-ok` first.
+    pub(super) fn announce_ended_consumers(&mut self, session: &mut Session) {
+        if !self.is_waiting() && matches!(self.phase, Phase::Open) {
+            for tag in self.consumers.ended.drain(..) {
+                session.output.send(self.id.number, BasicCancel { consumer_tag: &tag, no_wait: true });
+            }
+        }
     }
 
     /// The consumer may be gone already, if its queue was deleted while it was being cancelled.
@@ -289,12 +300,13 @@ impl Channel {
     pub(super) fn get(
         &mut self,
         get: BasicGet<'_>,
-        session: &Session,
+        session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let queue = Self::readable_queue(&self.queue_name(get.queue)?, session, context)?;
         self.wait(Then::GetOk(Getting { queue: queue.id, spec: queue.spec.clone(), no_ack: get.no_ack }), false);
         self.ask(queue.id, QueueRequest::Get, context);
+        session.gets += 1;
         Ok(())
     }
 
@@ -306,7 +318,9 @@ impl Channel {
         session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
+        session.gets -= 1;
         match *answer {
+            Answer::Refused(ref refusal) => return Err(refusal.clone()),
             Answer::Got { run, remaining, timeout_ms } => {
                 let source = Source { queue: getting.queue, seat: Seat::NONE };
                 let Some(delivery_tag) = self.accept(run, source, getting.no_ack, timeout_ms, session, context) else {

@@ -29,8 +29,9 @@ use self::stash::Stash;
 use self::transaction::Transaction;
 use self::waiting::Waiting;
 use super::{Context, Fault, Session};
-use crate::amqp::method::{AccessRequestOk, BasicAck, BasicPublish, ChannelFlowOk};
+use crate::amqp::method::{AccessRequestOk, BasicAck, BasicGet, BasicPublish, ChannelFlowOk};
 use crate::amqp::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
+use crate::limits::GETS_MAX;
 use crate::mail::{Outcome, ToChannel};
 use crate::model::{ChannelId, NEVER, ShardId};
 
@@ -116,6 +117,7 @@ impl Channel {
                 let BasicAck { delivery_tag, multiple } = BasicAck::decode(frame.payload).map_err(undecodable)?;
                 self.settle(delivery_tag, multiple, Outcome::Ack, context)
             }
+            BasicGet::ID if session.gets == GETS_MAX => return Ok(Progress::Wait),
             _ if session.output.is_backed_up() => return Ok(Progress::Wait),
             _ => self.handle_method(id, Method::decode(frame.payload).map_err(undecodable)?, session, context),
         }

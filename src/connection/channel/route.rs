@@ -5,6 +5,7 @@ use super::{Context, Session};
 use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
 use crate::catalog::terms::type_name;
 use crate::catalog::{ExchangeId, REPLY_TO, carbon_copies};
+use crate::limits::CARBON_COPIES_MAX;
 use crate::model::{QueueId, RecordHead, parse_expiration};
 
 #[derive(Default)]
@@ -126,6 +127,10 @@ fn check_copies(headers: Table<'_>) -> Result<bool, Exception> {
             let detail = format!("invalid message: {{unacceptable_type_in_header,\"{name}\",{}}}", type_name(value));
             return Err(ReplyCode::PreconditionFailed.because(detail));
         }
+    }
+    if COPY_HEADERS.into_iter().flat_map(|name| carbon_copies(headers.get(name))).count() > CARBON_COPIES_MAX {
+        return Err(ReplyCode::PreconditionFailed
+            .because(format!("invalid message: more than {CARBON_COPIES_MAX} keys in CC and BCC")));
     }
     Ok(true)
 }

@@ -42,6 +42,13 @@ fn binding(
     }))
 }
 
+/// A declaration can find its queue being deleted, and is then made again.
+#[derive(Clone, Copy)]
+pub(super) enum Attempt {
+    First,
+    Second,
+}
+
 impl Channel {
     /// The empty name stands for the queue that the channel declared last.
     pub(super) fn queue_name(&self, name: &str) -> Result<Arc<str>, Exception> {
@@ -204,7 +211,7 @@ impl Channel {
             self.send_declare_ok(name.into(), 0, 1, declare.no_wait, session);
         } else if declare.passive {
             let queue = Self::accessible_queue(&name, session, context)?;
-            self.wait(Then::DeclareOk { spec: queue.spec.clone(), passive: true }, declare.no_wait);
+            self.wait(Then::DeclareOk(queue.spec.clone(), None), declare.no_wait);
             self.ask(queue.id, QueueRequest::Inspect, context);
         } else {
             let (vhost, server_named) = (context.catalog.vhost_name(session.vhost).clone(), name.is_empty());
@@ -244,27 +251,43 @@ impl Channel {
                 arguments,
                 store_id: None,
             };
-            self.propose_queue(Arc::new(spec), declare.no_wait, context);
+            self.propose_queue(Arc::new(spec), Attempt::First, declare.no_wait, context);
         }
         Ok(())
     }
 
-    pub(super) fn propose_queue(&mut self, spec: Arc<QueueSpec>, no_wait: bool, context: &mut Context<'_>) {
-        self.wait(Then::CountQueue(spec.clone()), no_wait);
+    pub(super) fn declare_again(
+        &mut self,
+        spec: Arc<QueueSpec>,
+        attempt: Attempt,
+        no_wait: bool,
+        session: &mut Session,
+        context: &mut Context<'_>,
+    ) {
+        match attempt {
+            Attempt::First => self.propose_queue(spec, Attempt::Second, no_wait, context),
+            // This time it did exist after the client asked, and has expired or been deleted since.
+            Attempt::Second => self.send_declare_ok(spec.name.clone(), 0, 0, no_wait, session),
+        }
+    }
+
+    fn propose_queue(&mut self, spec: Arc<QueueSpec>, attempt: Attempt, no_wait: bool, context: &mut Context<'_>) {
+        self.wait(Then::CountQueue(spec.clone(), attempt), no_wait);
         self.propose(Change::DeclareQueue(spec), context);
     }
 
     pub(super) fn count_declared_queue(
         &mut self,
         spec: Arc<QueueSpec>,
+        attempt: Attempt,
         no_wait: bool,
-        session: &Session,
+        session: &mut Session,
         context: &mut Context<'_>,
     ) {
         let Some(queue) = context.catalog.queue_named(session.vhost, &spec.name) else {
-            return self.propose_queue(spec, no_wait, context);
+            return self.declare_again(spec, attempt, no_wait, session, context);
         };
-        self.wait(Then::DeclareOk { spec, passive: false }, no_wait);
+        self.wait(Then::DeclareOk(spec, Some(attempt)), no_wait);
         self.ask(queue.id, QueueRequest::Inspect, context);
     }
 

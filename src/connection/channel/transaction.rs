@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::confirms::Audience;
 use super::publish::{Envelope, Forwarder, Message};
 use super::waiting::Then;
 use super::{Channel, Confirms, Context, Session};
@@ -67,7 +68,7 @@ impl Channel {
             return Err(ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode"));
         }
         self.transaction.get_or_insert_default();
-        self.confirms.get_or_insert_with(|| Confirms::new(true));
+        self.confirms.get_or_insert_with(|| Confirms::new(Audience::Transaction { refused: false }));
         session.output.send(self.id.number, TxSelectOk {});
         Ok(())
     }
@@ -76,10 +77,14 @@ impl Channel {
         let publishes = self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(session, context);
         // Confirms cover the publishes, so no shard needs a mark for them.
         let mut forwarder = Forwarder { channel: self.id, confirms: self.confirms.as_mut(), unmarked: &mut 0 };
-        for Publish { record, queues, mandatory } in &publishes {
+        for Publish { record, queues, mandatory } in publishes {
+            // A time to live counts from the commit.
+            let mut record = Vec::from(record);
+            Record::set_time(&mut record, context.now);
+            let record = &Bytes::from(record);
             let first = Record::first(record);
             let envelope =
-                Envelope { queues, traits: first.traits(), body_bytes: first.body().len(), mandatory: *mandatory };
+                Envelope { queues: &queues, traits: first.traits(), body_bytes: first.body().len(), mandatory };
             let message =
                 if record.len() < SHARE_BYTES { Message::Parts([record, &[]]) } else { Message::Whole(record) };
             forwarder.forward(message, envelope, session, context);
@@ -91,7 +96,7 @@ impl Channel {
 
     pub(super) fn commit_acks(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Exception> {
         // The acknowledgements are not made: the work that they stand for has not been passed on.
-        if self.confirms.as_ref().is_some_and(|confirms| confirms.silent == Some(true)) {
+        if self.confirms.as_ref().is_some_and(|confirms| confirms.audience == Audience::Transaction { refused: true }) {
             return Err(ReplyCode::PreconditionFailed.because("partial tx completion"));
         }
         for (tags, outcome) in self

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::consume::Getting;
+use super::topology::Attempt;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelOpen, QueueDeleteOk, QueuePurgeOk};
 use crate::amqp::{Exception, Method, MethodId, ReplyCode};
@@ -28,12 +29,9 @@ pub(super) struct Waiting {
 pub(super) enum Then {
     Reply(Method<'static>),
     OpenOk,
-    CountQueue(Arc<QueueSpec>),
-    /// Unless `passive`, a queue that has gone meanwhile is declared again.
-    DeclareOk {
-        spec: Arc<QueueSpec>,
-        passive: bool,
-    },
+    CountQueue(Arc<QueueSpec>, Attempt),
+    /// With no attempt, the declaration is passive.
+    DeclareOk(Arc<QueueSpec>, Option<Attempt>),
     PurgeOk(Arc<QueueSpec>),
     DeleteOk,
     ConsumeReplies {
@@ -130,6 +128,7 @@ impl Channel {
         }
         let blame = Fault::of(waiting.method);
         let result = self.proceed_if_answered(buffers, session, context).map_err(blame);
+        self.announce_ended_consumers(session);
         self.close_if_due(session, context);
         result
     }
@@ -160,6 +159,7 @@ impl Channel {
             (Then::ConsumeOk(consumer, spec), answer) => {
                 return self.finish_consume(consumer, &spec, answer, no_wait, session, context);
             }
+            (Then::GetOk(getting), answer) => return self.finish_get(&getting, &answer, buffers, session, context),
             (_, Answer::Refused(exception)) => return Err(exception),
             (_, Answer::NotStored) => {
                 return Err(ReplyCode::InternalError.because("the change could not be written to disk"));
@@ -169,22 +169,22 @@ impl Channel {
                 self.finish_opening(session, context);
                 None
             }
-            (Then::CountQueue(spec), _) => {
-                self.count_declared_queue(spec, no_wait, session, context);
+            (Then::CountQueue(spec, attempt), _) => {
+                self.count_declared_queue(spec, attempt, no_wait, session, context);
                 None
             }
-            (Then::DeclareOk { spec, .. }, Answer::Counts { messages, consumers }) => {
+            (Then::DeclareOk(spec, _), Answer::Counts { messages, consumers }) => {
                 self.send_declare_ok(spec.name.clone(), messages, consumers, no_wait, session);
                 None
             }
-            (Then::DeclareOk { spec, passive: false }, _) => {
-                self.propose_queue(spec, no_wait, context);
+            (Then::DeclareOk(spec, Some(attempt)), _) => {
+                self.declare_again(spec, attempt, no_wait, session, context);
                 None
             }
             (Then::PurgeOk(_), Answer::Counts { messages, .. }) => {
                 Some(Method::QueuePurgeOk(QueuePurgeOk { message_count: clamp(messages) }))
             }
-            (Then::DeclareOk { spec, .. } | Then::PurgeOk(spec), _) => return Err(spec.resource().not_found()),
+            (Then::DeclareOk(spec, _) | Then::PurgeOk(spec), _) => return Err(spec.resource().not_found()),
             (Then::DeleteOk, answer) => {
                 let messages = if let Answer::Deleted { messages, .. } = answer { messages } else { 0 };
                 Some(Method::QueueDeleteOk(QueueDeleteOk { message_count: clamp(messages) }))
@@ -196,7 +196,7 @@ impl Channel {
                 self.finish_cancel(consumer, &tag, no_wait, session, context);
                 None
             }
-            (Then::GetOk(getting), answer) => return self.finish_get(&getting, &answer, buffers, session, context),
+
             (Then::CommitAcks, _) => return self.commit_acks(session, context),
         };
         reply.filter(|_| !no_wait).into_iter().for_each(|method| session.output.send(self.id.number, method));
