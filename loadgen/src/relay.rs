@@ -147,7 +147,7 @@ impl Relay {
                 frame_max: FRAME_MAX_BYTES as u32,
                 heartbeat: 0,
             }),
-            Method::ConnectionTuneOk(_) => return Ok(()),
+            Method::ConnectionTuneOk(_) | Method::BasicCancel(BasicCancel { no_wait: true, .. }) => return Ok(()),
             Method::ConnectionOpen(_) => Method::ConnectionOpenOk(Default::default()),
             Method::ConnectionClose(_) => Method::ConnectionCloseOk(Default::default()),
             Method::ChannelOpen(_) => Method::ChannelOpenOk(Default::default()),

@@ -138,6 +138,13 @@ impl Consumer {
         link.send(BasicConsume { queue, consumer_tag: &source.to_string(), no_ack, ..Default::default() });
     }
 
+    /// RabbitMQ's channels hold back acks for a busy quorum queue. A cancel passes them on; a close would drop them.
+    pub fn cancel(&self, link: &mut Link) {
+        for source in 0..if self.polls { 0 } else { self.sources.len() } {
+            link.send(BasicCancel { consumer_tag: &source.to_string(), no_wait: true });
+        }
+    }
+
     fn poll(&self, out: &mut Vec<u8>) {
         let queue = &self.sources[self.delivery.source].name;
         BasicGet { ticket: 0, queue, no_ack: self.ack == Ack::None }.encode(CHANNEL, out);

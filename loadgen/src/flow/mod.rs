@@ -145,6 +145,7 @@ fn exchange_messages(run: &Run, plan: &Plan) -> Result<(Figures, Faults)> {
         }
         if let Some(consumer) = &peer.consumer {
             faults += consumer.faults;
+            consumer.cancel(&mut peer.link);
         }
         if !measured.stalled {
             faults.surplus += peer.link.close_channel()?;
