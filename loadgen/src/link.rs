@@ -10,6 +10,7 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{FRAME_MIN_BYTES, Frame, FrameKind, LongStr, PROTOCOL_HEADER, ReplyCode, TableBuf, Value};
 
 use crate::endpoint::Endpoint;
+use crate::placement::Landing;
 use crate::wire::{FRAME_MAX_BYTES, Wire};
 
 pub const CHANNEL: u16 = 1;
@@ -26,6 +27,7 @@ const CAPABILITIES: [&str; 5] = [
 pub struct Link {
     pub wire: Wire,
     pub frame_max_bytes: usize,
+    pub landing: Option<Landing>,
     timeout: Duration,
     heartbeat_interval: Duration,
     last_heartbeat: Instant,
@@ -40,6 +42,7 @@ impl Link {
         let mut link = Self {
             wire: Wire::new(socket)?,
             frame_max_bytes: FRAME_MAX_BYTES,
+            landing: None,
             timeout,
             heartbeat_interval: Duration::ZERO,
             last_heartbeat: Instant::now(),
@@ -50,7 +53,8 @@ impl Link {
 
     fn shake_hands(&mut self, endpoint: &Endpoint) -> Result<()> {
         self.wire.out.extend_from_slice(&PROTOCOL_HEADER);
-        self.await_method(ConnectionStart::ID)?;
+        self.landing =
+            Landing::of(ConnectionStart::decode(&self.await_method(ConnectionStart::ID)?)?.server_properties);
 
         let capabilities: TableBuf = CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
         let properties = TableBuf::default()

@@ -5,6 +5,7 @@ mod endpoint;
 mod flow;
 mod link;
 mod meter;
+mod placement;
 mod relay;
 mod report;
 mod requests;

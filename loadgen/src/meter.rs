@@ -12,8 +12,8 @@ use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
 use procfs::process::Process;
 
-use crate::endpoint::Endpoint;
 use crate::link::Link;
+use crate::placement::Layout;
 use crate::report::{Figures, human};
 use crate::settings::{Load, Settings};
 
@@ -26,7 +26,7 @@ const MAX_LATENCY_NS: u64 = 3600 * 1_000_000_000;
 pub struct Run<'a> {
     pub title: String,
     pub settings: &'a Settings,
-    pub endpoint: &'a Endpoint,
+    pub layout: Layout<'a>,
     pub broker: Option<&'a Process>,
     pub quiet: bool,
     /// Set when the user wants the run to end early, but in good order.
@@ -41,7 +41,7 @@ pub struct Usage {
 
 impl Run<'_> {
     pub fn connect(&self) -> Result<Link> {
-        Link::open(self.endpoint, self.settings.timeout)
+        self.layout.connect(self.settings.timeout)
     }
 
     /// Does `work` on a connection of its own.

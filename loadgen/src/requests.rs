@@ -24,7 +24,7 @@ pub fn repeat(run: &Run, request: Request) -> Result<Figures> {
         request == Request::Declare || settings.exchange != Exchange::Default,
         "the default exchange can't be bound"
     );
-    let topology = Topology::new(settings);
+    let topology = Topology::new(run);
     let started = AtomicUsize::new(0);
     let figures = run.with_link(|link| topology.create(link)).and_then(|()| time(run, request, &topology, &started));
     let more_queues = if request == Request::Declare { started.into_inner() } else { 0 };

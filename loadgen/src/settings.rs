@@ -57,6 +57,17 @@ pub enum Ack {
     Requeue,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Placement {
+    /// Wherever the broker puts them
+    Any,
+    /// All on shard 0, so that no message leaves it
+    Local,
+    /// Connections on the even shards and queues on the odd ones, so that every message crosses and comes back
+    Remote,
+}
+
 /// What a producer waits for, and how many messages may lack it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Receipt {
@@ -156,6 +167,9 @@ settings! {
     /// A further argument of the queues (repeatable); whole numbers, true and false keep their type
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_argument)]
     queue_arg: Vec<(String, String)> = Vec::new(),
+    /// Which of shardmq's shards the connections and queues are on
+    #[arg(long)]
+    placement: Placement = Placement::Any,
     /// Bytes that may be published and not yet consumed
     #[arg(long, short, value_parser = parse_amount::<usize>)]
     window: usize = 2 << 20,
@@ -203,6 +217,10 @@ impl Settings {
         if let Load::Messages(Phase::Fill | Phase::Drain) = self.load {
             ensure!(self.count > 0, "a backlog needs a --count");
         }
+        ensure!(
+            self.placement == Placement::Any || matches!(self.load, Load::Messages(_)),
+            "--placement needs a scenario that sends messages"
+        );
         ensure!(!self.timeout.is_zero(), "--timeout can't be 0");
         ensure!(self.name.len() <= 200, "--name has at most 200 bytes");
         Ok(())

@@ -17,6 +17,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::endpoint::Endpoint;
 use crate::meter::Run;
+use crate::placement::Layout;
 use crate::report::{self, Faults, Row};
 use crate::scenario::{self, Scenario};
 use crate::settings::{Load, Overrides, Phase};
@@ -118,8 +119,9 @@ impl Suite {
                         return Ok(());
                     }
                     let title = format!("{name} on {}", endpoint.label);
-                    let run =
-                        Run { title, settings, endpoint, broker: process.as_ref(), quiet: self.quiet, interrupted };
+                    let layout =
+                        Layout::discover(endpoint, settings.placement, settings.timeout).context(title.clone())?;
+                    let run = Run { title, settings, layout, broker: process.as_ref(), quiet: self.quiet, interrupted };
                     let (figures, faults) = match settings.load {
                         Load::Messages(phase) => flow::run(&run, phase),
                         Load::Requests(request) => {

@@ -8,6 +8,8 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{TableBuf, Value};
 
 use crate::link::Link;
+use crate::meter::Run;
+use crate::placement::Layout;
 use crate::settings::{Exchange, Settings};
 
 /// The key and table of a binding, or the routing key and headers of a message.
@@ -19,26 +21,30 @@ pub struct Address {
 
 pub struct Topology<'a> {
     settings: &'a Settings,
+    layout: &'a Layout<'a>,
     pub exchange: &'a str,
     durable: bool,
 }
 
 impl<'a> Topology<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
+    pub fn new(run: &'a Run) -> Self {
+        let settings = run.settings;
         Self {
             settings,
+            layout: &run.layout,
             exchange: if settings.exchange == Exchange::Default { "" } else { &settings.name },
             durable: settings.durable || settings.persistent || !settings.queue_type.is_empty(),
         }
     }
 
     pub fn queue(&self, index: usize) -> String {
-        format!("{}.{index}", self.settings.name)
+        self.layout.queue_name(format!("{}.{index}", self.settings.name), index)
     }
 
     /// The queue that messages for queue `index` are routed to: itself, or the one they expire in.
     fn entrance(&self, index: usize) -> String {
-        if self.settings.ttl.is_zero() { self.queue(index) } else { self.queue(index) + ".ttl" }
+        let queue = self.queue(index);
+        if self.settings.ttl.is_zero() { queue } else { self.layout.queue_name(queue + ".ttl", index) }
     }
 
     /// A multiple of the number of queues, but for a fanout.

@@ -195,6 +195,8 @@ fn settings_that_make_no_sense_are_refused() {
     assert_error(&run(&relay.url, "nothing"), "there is no scenario 'nothing'");
     assert_error(&run(&relay.url, "durable --transaction 5"), "exclude each other");
     assert_error(&run(&relay.url, "work --pid 0 --pid 0"), "one --pid for each --url");
+    assert_error(&run(&relay.url, "work --placement local"), "--placement needs shardmq");
+    assert_error(&run(&relay.url, "churn --placement remote"), "a scenario that sends messages");
 }
 
 #[test]

@@ -43,7 +43,8 @@ struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn new(settings: &'a Settings, phase: Phase) -> Self {
+    fn new(run: &'a Run, phase: Phase) -> Self {
+        let settings = run.settings;
         let message_bytes = (settings.size + FRAMING_BYTES) as u64;
         let window_messages = (settings.window as u64 / message_bytes / settings.copies()).max(1);
         // Open transactions hold their messages back, and must not be able to fill the window.
@@ -51,7 +52,7 @@ impl<'a> Plan<'a> {
         Self {
             settings,
             phase,
-            topology: Topology::new(settings),
+            topology: Topology::new(run),
             window_deliveries: (window_messages + uncommitted) * settings.copies(),
             batch_messages: (CHUNK_BYTES as u64).div_ceil(message_bytes).min(window_messages.div_ceil(4)),
             // No event tells a thread that another has made room in the window.
@@ -92,7 +93,7 @@ impl Flow<'_> {
 }
 
 pub fn run(run: &Run, phase: Phase) -> Result<(Figures, Faults)> {
-    let plan = Plan::new(run.settings, phase);
+    let plan = Plan::new(run, phase);
     let streams = Streams::new(run.settings);
     ensure!(
         streams.queues * streams.per_queue() <= MAX_STREAMS,
