@@ -1,4 +1,5 @@
 # Turns the results that compare.sh gathers into one table, and holds them against the targets.
+include "table" {search: "./"};
 
 # shardmq's rate as a multiple of RabbitMQ's.
 def rate_targets: {
@@ -6,20 +7,11 @@ def rate_targets: {
   "headers": 590, "many-queues": 56, "large": 2, "backlog-fill": 27, "backlog-drain": 51, "churn": 15
 };
 
+# The loads that should take a tenth of RabbitMQ's CPU time.
+def has_cpu_target: IN("priorities", "dead-letter", "requeue", "get", "transactions", "rpc", "binding-churn");
+
 # The loads on which the kernel or the disk can put a ratio out of reach. Within 15% of that limit counts as met.
 def may_reach_limit: IN("large", "latency", "durable", "durable-wide", "durable-single", "backlog-fill");
-
-def digits: pow(10; if . >= 99.95 then 0 elif . >= 9.995 then 1 else 2 end) as $scale | . * $scale | round / $scale;
-def scaled($step; $units):
-  if . == null then ""
-  elif . >= 999.5 and ($units | length) > 1 then . / $step | scaled($step; $units[1:])
-  else "\(digits)\($units[0])" end;
-def count: scaled(1000; ["", "k", "M"]);
-def micros: if . then . * 1000 else . end | scaled(1000; [" ns", " µs", " ms", " s"]);
-def bytes: scaled(1024; [" B", " KiB", " MiB", " GiB"]);
-def percent: if . then . * 100 else . end | scaled(1000; ["%"]);
-def times: if . and . < 0.01 then "< 0.01×" else scaled(1000; ["×"]) end;
-def over($other): if . and $other and $other > 0 then . / $other else null end;
 
 def result($scenario; $broker): map(select(.scenario == $scenario and .broker == $broker)) | max_by(.median.rate);
 
@@ -55,18 +47,15 @@ def lines($all):
       rate_targets[$name] as $target
       | line($name; .rate; count; if $target then "≥ \($target)×" else "" end;
           verdict(.ratio >= $target; ($name | may_reach_limit) and .limit and .ours >= 0.85 * .limit)) + cpu,
+        (.theirs = ($all | result($name; "rabbitmq-quorum")) | select(.theirs) | del(.limit)
+          | line("\($name), beside quorum"; .rate; count; ""; .) + cpu),
+        (select($name | has_cpu_target)
+          | line("\($name), CPU each"; .broker_cpu_us; micros; "≤ 0.1×"; verdict(.ratio and .ratio <= 0.1; false))),
         (select($name | startswith("backlog")) | del(.limit)
           | line("\($name), memory"; .anonymous_bytes; bytes; "≤ 32 MiB"; verdict(.ours <= 32 * 1024 * 1024; false)))
     end;
 
-def aligned:
-  (transpose | map(map(length) | max)) as $widths
-  | .[]
-  | [to_entries[] | (" " * ($widths[.key] - (.value | length)) // "") as $pad
-      | if .key == 0 then .value + $pad else $pad + .value end]
-  | join("  ") | sub(" +$"; "");
-
 . as $all
 | [["load", "shardmq", "RabbitMQ", "ratio", "target", "", "limit", "CPU each", "RabbitMQ's", ""]]
-  + [reduce .[].scenario as $name ([]; . - [$name] + [$name]) | .[] | lines($all)]
+  + [scenarios[] | lines($all)]
 | aligned
