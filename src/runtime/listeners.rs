@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_lite::stream::{self, BoxedLocal, StreamExt};
 use glommio::net::{TcpListener, TcpStream};
@@ -15,6 +15,10 @@ use crate::connection::{Peer, Transport};
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// The kernel tears a ring down some time after its process has ended, and until then the ring's
+/// accept keeps the port. So a port that is in use may be that of a broker which is gone.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(1);
+const RELEASE_POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Accepted {
     pub socket: OwnedFd,
@@ -36,7 +40,15 @@ pub(super) fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr
         socket.listen(BACKLOG).map(|()| socket)
     };
     // The first doesn't offer to share until it listens, so a port that anyone else has is refused.
-    let first = open(address, false)?;
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
+    let first = loop {
+        match open(address, false) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && Instant::now() < deadline => {
+                std::thread::sleep(RELEASE_POLL);
+            }
+            outcome => break outcome?,
+        }
+    };
     first.set_reuse_port(shards > 1)?;
     let address = first.local_addr()?.as_socket().unwrap_or(address);
     let others = (1..shards).map(|_| open(address, true));
