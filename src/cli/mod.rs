@@ -10,6 +10,8 @@ use std::process::ExitCode;
 
 use clap::parser::ValueSource;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use self::options::{LogFormat, Options};
 use crate::runtime::StartError;
@@ -68,10 +70,12 @@ fn run(Cli { command, options }: Cli) -> Result<bool, StartError> {
 }
 
 fn start_logging(options: &Options) {
+    // The executor warns when it can't lock its I/O buffers in memory, which shards never use.
+    let levels = Targets::new().with_default(options.log_level).with_target("glommio::sys::uring", LevelFilter::OFF);
     let logs =
         tracing_subscriber::fmt().with_max_level(options.log_level).with_target(false).with_writer(std::io::stderr);
     match options.log_format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().init(),
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).finish().with(levels).init(),
+        LogFormat::Json => logs.json().finish().with(levels).init(),
     }
 }
