@@ -3,18 +3,26 @@
 //! Tests that start a second process keep the first as a bystander, or as the holder of a port or folder.
 
 use std::fs::{self, File};
-use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread;
 
-use rustix::process::{Signal, geteuid};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use rustix::io::Errno;
+use rustix::process::{Resource, Signal, geteuid, getrlimit};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use shardmq::amqp::method::*;
+use shardmq::amqp::{PROTOCOL_HEADER, Table, TableBuf};
 use tempfile::TempDir;
 
 use crate::support::process::{BINARY, Process, command, status_field};
 use crate::support::raw::*;
 use crate::support::*;
+
+/// A free port, and a log that tells it.
+const FINDABLE: [&str; 4] = ["--listen", "127.0.0.1:0", "--log-format", "json"];
 
 /// A second broker, with a data folder of its own.
 struct Second {
@@ -24,11 +32,58 @@ struct Second {
 
 impl Second {
     fn spawn(first: &Broker, flags: &[&str]) -> Self {
-        let data_dir = TempDir::new().unwrap();
-        let mut command = command(BINARY);
-        command.args(["--shards", &first.shards().to_string()]).args(flags).arg("--data-dir").arg(data_dir.path());
-        Self { process: Process::spawn(&mut command), _data_dir: data_dir }
+        Self::launch(
+            command(BINARY).args(["--shards", &first.shards().to_string()]).args(flags),
+            TempDir::new().unwrap(),
+        )
     }
+
+    /// `limit` is an option of util-linux's `prlimit`.
+    fn under_limit(limit: &str, shards: usize) -> Self {
+        let mut command = command("prlimit");
+        command.args([limit, BINARY, "--shards", &shards.to_string()]).args(FINDABLE);
+        Self::launch(&mut command, TempDir::new().unwrap())
+    }
+
+    /// The process inherits what `confine` does to a thread, which is one that no test runs on.
+    fn confined(confine: impl FnOnce() + Send, flags: &[&str]) -> Self {
+        let launch = || {
+            confine();
+            Self::launch(command(BINARY).args(FINDABLE).args(flags), TempDir::new().unwrap())
+        };
+        thread::scope(|scope| scope.spawn(launch).join().unwrap())
+    }
+
+    fn launch(command: &mut Command, data_dir: TempDir) -> Self {
+        Self { process: Process::spawn(command.arg("--data-dir").arg(data_dir.path())), _data_dir: data_dir }
+    }
+
+    /// Waits until it listens.
+    fn address(&self) -> SocketAddr {
+        self.process.listeners::<1>()[0]
+    }
+
+    fn socket(&self) -> Raw {
+        Raw::connect(self.address())
+    }
+}
+
+/// Returns once a message is on disk.
+fn store_a_message(client: &mut Raw) {
+    let quorum = TableBuf::default().with("x-queue-type", "quorum");
+    let declare = QueueDeclare { queue: "q", durable: true, arguments: quorum.as_table(), ..Default::default() };
+    client.call(1, declare, QueueDeclareOk { queue: "q", ..Default::default() });
+    client.call(1, ConfirmSelect::default(), ConfirmSelectOk {});
+    client.publish(to_queue("q"), b"stored");
+    client.receive(1, BasicAck::ID);
+}
+
+/// What `connection.start` says of where a new connection is.
+fn shard_and_shards(mut socket: Raw) -> [i64; 2] {
+    socket.write(&PROTOCOL_HEADER);
+    let start = socket.receive(0, ConnectionStart::ID);
+    let properties = ConnectionStart::decode(&start.payload).unwrap().server_properties;
+    ["shard", "shards"].map(|key| properties.get(key).unwrap().as_integer().unwrap())
 }
 
 /// Expects the process to fail, and to say why in one message that has all of `words`.
@@ -161,6 +216,19 @@ fn a_port_in_use_is_refused(broker: &Broker) {
 }
 
 #[apply(on_shardmq)]
+fn a_restart_gets_the_same_port_at_once(broker: &Broker) {
+    // No other test binds this loopback address, so the port stays free.
+    let mut address = format!("127.0.2.{}:0", broker.shards());
+    for signal in [Signal::TERM, Signal::KILL].repeat(4) {
+        let mut second = Second::spawn(broker, &["--listen", &address, "--log-format", "json"]);
+        address = second.address().to_string();
+        second.socket().opened();
+        second.process.signal(signal);
+        second.process.exit_status();
+    }
+}
+
+#[apply(on_shardmq)]
 fn a_data_folder_in_use_is_refused(broker: &Broker) {
     let mut second = Process::spawn(&mut broker.command(broker.shards()));
     assert_fails_saying(&mut second, &[broker.data_dir().to_str().unwrap(), "in use"]);
@@ -176,19 +244,104 @@ fn a_bad_value_names_its_flag(broker: &Broker) {
 }
 
 #[apply(on_shardmq)]
-fn it_needs_no_root(broker: &Broker) {
-    const NOBODY: u32 = 65534;
-    let data_dir = TempDir::new().unwrap();
-    // The build folder may be closed to that user, so the binary is handed over as a descriptor.
-    let mut command = command("/proc/self/fd/0");
-    command.stdin(File::open(BINARY).unwrap());
-    command.args(["--listen", "127.0.0.1:0", "--log-format", "json", "--shards", &broker.shards().to_string()]);
-    if geteuid().is_root() {
-        chown(data_dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
-        command.uid(NOBODY).gid(NOBODY);
+fn a_low_limit_is_named_with_its_remedy(broker: &Broker) {
+    for (limit, words) in [
+        ("--nofile=32", ["limit on open files is 32", "ulimit -n"]),
+        ("--memlock=65536", ["limit on locked memory is 64 KiB", "ulimit -l"]),
+    ] {
+        assert_fails_saying(&mut Second::under_limit(limit, broker.shards()).process, &words);
     }
-    let process = Process::spawn(command.arg("--data-dir").arg(data_dir.path()));
-    let [address] = process.listeners();
-    let declare = QueueDeclare { queue: "q", durable: true, ..Default::default() };
-    Raw::connect(address).opened().call(1, declare, QueueDeclareOk { queue: "q", ..Default::default() });
+}
+
+#[apply(on_shardmq)]
+fn a_low_soft_limit_is_raised(broker: &Broker) {
+    for limit in ["--nofile=32:", "--memlock=65536:"] {
+        Second::under_limit(limit, broker.shards()).socket().opened().round_trip(1);
+    }
+}
+
+#[apply(on_shardmq)]
+fn missing_io_uring_is_named_with_its_remedy(broker: &Broker) {
+    /// The same on every architecture.
+    const IO_URING_SETUP: i64 = 425;
+    let Ok(architecture) = std::env::consts::ARCH.try_into() else { return eprintln!("skipped: no seccomp filters") };
+    // As Docker's default profile does it.
+    let refuse = SeccompAction::Errno(Errno::PERM.raw_os_error() as u32);
+    let filter = SeccompFilter::new([(IO_URING_SETUP, vec![])].into(), SeccompAction::Allow, refuse, architecture);
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let shards = broker.shards().to_string();
+    let mut second = Second::confined(|| seccompiler::apply_filter(&program).unwrap(), &["--shards", &shards]);
+    assert_fails_saying(&mut second.process, &["io_uring is not available", "io_uring_disabled", "seccomp"]);
+}
+
+#[apply(on_shardmq)]
+fn connections_beyond_the_descriptors_are_refused_and_others_go_on(broker: &Broker) {
+    let second = Second::under_limit(&format!("--nofile={}", 48 * broker.shards()), broker.shards());
+    second.address();
+    let room =
+        second.process.events().iter().find_map(|event| event["fields"]["connections"].as_u64()).unwrap() as usize;
+    let mut admitted: Vec<_> = (0..room - room % broker.shards()).map(|_| second.socket().opened()).collect();
+    let try_to_open = || {
+        let mut client = second.socket();
+        client.log_in(Table::default(), "PLAIN", GUEST);
+        client.receive(0, ConnectionTune::ID);
+        client.send(0, TUNING);
+        client.send(0, ConnectionOpen { virtual_host: "/", ..Default::default() });
+        client
+    };
+    for _ in 0..broker.shards() {
+        let (code, text) = try_to_open().connection_error();
+        assert!(code == 530 && text.contains("connection refused: the limit of"), "{code} {text}");
+    }
+
+    // More sockets than there are descriptors. The broker must keep enough to open its files.
+    let flood: Vec<_> = (0..64 * broker.shards()).map(|_| second.socket()).collect();
+    store_a_message(&mut admitted[0]);
+    admitted.iter_mut().for_each(|client| client.round_trip(1));
+
+    flood.into_iter().chain(admitted).for_each(Raw::hang_up);
+    eventually(true, || matches!(try_to_open().next_frame().method(), Method::ConnectionOpenOk(_)));
+}
+
+#[test]
+fn the_default_is_a_shard_for_each_allowed_cpu() {
+    let allowed = allowed_cpus();
+    // A control group's quota may allow fewer.
+    let most = thread::available_parallelism().unwrap().get().min(4);
+    for count in 1..=most {
+        let mut mask = CpuSet::new();
+        allowed.iter().rev().take(count).for_each(|&cpu| mask.set(cpu));
+        let second = Second::confined(|| sched_setaffinity(None, &mask).unwrap(), &[]);
+        assert_eq!(shard_and_shards(second.socket()), [0, count as i64]);
+    }
+}
+
+/// The load generator's `--placement` relies on this.
+#[apply(on_shardmq)]
+fn connections_are_dealt_to_the_shards_in_turn(broker: &Broker) {
+    let shards = broker.shards() as i64;
+    for turn in 0..2 * shards {
+        assert_eq!(shard_and_shards(broker.socket()), [turn % shards, shards]);
+    }
+}
+
+#[test]
+fn it_needs_no_root_and_little_locked_memory() {
+    const MEMLOCK_BYTES: u64 = 8 << 20;
+    /// Has no account. Locked memory is counted by user, so it must be one that runs nothing else.
+    const USER: u32 = 65_432;
+    let (data_dir, mut command) = (TempDir::new().unwrap(), command("prlimit"));
+    // Any other user shares its limit with the brokers of the other tests.
+    let shards = if geteuid().is_root() { "64" } else { "4" };
+    if geteuid().is_root() {
+        chown(data_dir.path(), Some(USER), Some(USER)).unwrap();
+        let limit = getrlimit(Resource::Memlock).maximum.map_or(MEMLOCK_BYTES, |limit| limit.min(MEMLOCK_BYTES));
+        command.uid(USER).gid(USER).arg(format!("--memlock={limit}"));
+    }
+    // The build folder may be closed to that user, so the binary is handed over as a descriptor.
+    command.arg("/proc/self/fd/0").stdin(File::open(BINARY).unwrap());
+    let second = Second::launch(command.args(FINDABLE).args(["--shards", shards]), data_dir);
+    store_a_message(&mut second.socket().opened());
+    let mut warnings = second.process.events().into_iter().filter(|event| event["level"] != "INFO");
+    assert_eq!(warnings.find(|event| !event.to_string().contains("more shards than CPUs")), None);
 }

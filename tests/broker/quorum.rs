@@ -152,3 +152,45 @@ fn consuming_under_a_global_limit_is_not_implemented(broker: &Broker) {
     let detail = format!("queue '{queue}' in vhost '/' does not support global qos");
     client.expect_connection_error(540, &detail, BasicConsume::ID);
 }
+
+#[apply(on_any_broker)]
+fn a_conditional_delete_is_not_implemented(broker: &Broker) {
+    let channel = broker.channel();
+    let queue = channel.quorum_queue("queue", table! {});
+    for (flag, if_empty, if_unused) in
+        [("if-empty", true, false), ("if-unused", false, true), ("if-unused", true, true)]
+    {
+        let mut client = broker.raw();
+        client.send(1, QueueDelete { queue: &queue, if_empty, if_unused, ..Default::default() });
+        let detail = format!(
+            "cannot delete queue '{queue}' in vhost '/'. \
+             queue.delete operations with {flag} flag set are not supported by quorum queues"
+        );
+        client.expect_connection_error(540, &detail, QueueDelete::ID);
+    }
+    assert!(channel.has_queue(&queue));
+}
+
+#[apply(on_any_broker)]
+fn priorities_above_four_are_one_class_that_gets_two_turns_in_three(broker: &Broker) {
+    let channel = broker.channel();
+    let queue = channel.quorum_queue("queue", table! {});
+    for (body, priority) in numbers(0..9).iter().zip([0, 4, 1, 3, 5, 255, 9, 5, 6]) {
+        channel.send_with(&queue, body, properties().with_priority(priority));
+    }
+    assert_eq!(bodies(&channel.consume(&queue).take(9)), ["4", "5", "0", "6", "7", "1", "8", "2", "3"]);
+}
+
+#[apply(on_any_broker)]
+fn requeued_messages_come_first_in_the_order_of_their_return(broker: &Broker) {
+    let channel = broker.channel();
+    let queue = channel.quorum_queue("queue", table! {});
+    channel.send(&queue, ["a", "b", "c", "fresh"]);
+    let [a, b, c] = [(); 3].map(|()| channel.get(&queue));
+    channel.send_with(&queue, "urgent", properties().with_priority(9));
+    for (message, ready) in [c, a, b].iter().zip(3..) {
+        channel.requeue(message.tag);
+        channel.await_ready(&queue, ready);
+    }
+    assert_eq!(channel.drain(&queue), ["c", "a", "b", "urgent", "fresh"]);
+}
