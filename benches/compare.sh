@@ -142,7 +142,8 @@ compare() {
     local scenario=$1 results=$scratch/results.json brokers
     mkdir "$servers"
     start shardmq "$shardmq_port" \
-        "$bin_dir/shardmq" --listen "127.0.0.1:$shardmq_port" --shards 1 --data-dir "$servers/shardmq"
+        "$bin_dir/shardmq" --listen "127.0.0.1:$shardmq_port" --shards 1 --data-dir "$servers/shardmq" \
+            --http-listen off --metrics-listen off
     brokers=(--url "amqp://127.0.0.1:$shardmq_port#shardmq" --pid "${started[-1]}")
     [[ -n $rabbitmq_url ]] || start_rabbitmq
     brokers+=(--url "${rabbitmq_url:-amqp://127.0.0.1:$rabbitmq_port}#rabbitmq" --pid "$rabbitmq_pid")

@@ -26,4 +26,6 @@ pub mod shard;
 
 pub mod runtime;
 
+pub mod admin;
+
 pub mod cli;

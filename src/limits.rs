@@ -32,6 +32,12 @@ pub const SHARDS_MAX: usize = 256;
 /// The most that `--max-message-size` may be: a record's length has to fit 32 bits.
 pub const MESSAGE_BYTES_MAX: usize = 1024 * MIB;
 
+/// Connections to the HTTP API at a time, and as many for metrics; fewer if open files are scarce.
+pub const HTTP_CONNECTIONS_MAX: usize = 1024;
+/// How long an HTTP client may stay idle, take over a request's head, or leave an answer unread.
+pub const HTTP_PATIENCE_MS: u64 = 10_000;
+pub const HTTP_HEAD_BYTES: usize = 64 * KIB;
+
 /// One read from a socket, which is a connection's work budget for a turn. Large enough to spread a
 /// turn's system calls thinly, small enough for a message's copies to stay in the L2 cache.
 pub const READ_BYTES: usize = 256 * KIB;

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 
+use crate::admin::{Addresses, Listeners, Service};
 use crate::catalog::{GUEST, Quotas};
 use crate::limits::{MESSAGE_BYTES_MAX, SHARDS_MAX};
 use crate::runtime::{self, Config, StartError, TlsFiles};
@@ -28,6 +29,18 @@ pub(super) struct Options {
     /// Where to accept AMQP over TLS; may be repeated [default with a certificate: 127.0.0.1:5671 and [::1]:5671]
     #[arg(long, env = "SHARDMQ_TLS_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
     tls_listen: Vec<SocketAddr>,
+
+    /// Where to serve the management API, or off; may be repeated [default: 127.0.0.1:15672 and [::1]:15672]
+    #[arg(long, env = "SHARDMQ_HTTP_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address_or_off)]
+    http_listen: Vec<AddressOrOff>,
+
+    /// Where to serve the management API over TLS; may be repeated [default: off]
+    #[arg(long, env = "SHARDMQ_HTTPS_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address_or_off)]
+    https_listen: Vec<AddressOrOff>,
+
+    /// Where to serve metrics, which need no login, or off; may be repeated [default: 127.0.0.1:15692 and [::1]:15692]
+    #[arg(long, env = "SHARDMQ_METRICS_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address_or_off)]
+    metrics_listen: Vec<AddressOrOff>,
 
     /// The server's certificate and its chain, in PEM. SIGHUP reloads the TLS files
     #[arg(long, env = "SHARDMQ_TLS_CERT", value_name = "FILE")]
@@ -121,6 +134,13 @@ pub(super) enum LogFormat {
 #[derive(Clone)]
 struct Cpus(Vec<usize>);
 
+#[derive(Clone)]
+struct AddressOrOff(Option<SocketAddr>);
+
+fn addresses(given: &[AddressOrOff]) -> Vec<SocketAddr> {
+    given.iter().filter_map(|address| address.0).collect()
+}
+
 impl Options {
     pub fn data_dir(&self) -> Result<PathBuf, StartError> {
         let default = || dirs::data_dir().map(|folder| folder.join("shardmq"));
@@ -169,9 +189,29 @@ impl Options {
             (Some(certificate), Some(key)) => {
                 Ok(Some(TlsFiles { certificate, key, client_authorities, require_client_certificate }))
             }
-            (None, None) if client_authorities.is_none() && self.tls_listen.is_empty() => Ok(None),
+            (None, None)
+                if client_authorities.is_none()
+                    && self.tls_listen.is_empty()
+                    && addresses(&self.https_listen).is_empty() =>
+            {
+                Ok(None)
+            }
             _ => Err(StartError::new("TLS needs a certificate and its key", "Give both --tls-cert and --tls-key")),
         }
+    }
+
+    pub fn http_listeners(&self) -> Result<Listeners, StartError> {
+        // Whoever moves AMQP's port may be running several brokers.
+        let may_be_busy = !self.listen.is_empty();
+        let or_default = |given: &[AddressOrOff], port| match given {
+            [] => Addresses::Default { port, may_be_busy },
+            _ => Addresses::Given(addresses(given)),
+        };
+        let mut listeners = Listeners::default();
+        listeners.bind(Service::Http, or_default(&self.http_listen, 15672))?;
+        listeners.bind(Service::Https, Addresses::Given(addresses(&self.https_listen)))?;
+        listeners.bind(Service::Metrics, or_default(&self.metrics_listen, 15692))?;
+        Ok(listeners)
     }
 
     pub fn config(&self) -> Result<Config, StartError> {
@@ -214,6 +254,10 @@ fn parse_address(text: &str) -> Result<SocketAddr, String> {
         .map_err(|error| format!("{error}; expected HOST:PORT, such as 0.0.0.0:5672"))?
         .next();
     found.ok_or_else(|| "the name has no address".to_owned())
+}
+
+fn parse_address_or_off(text: &str) -> Result<AddressOrOff, String> {
+    (text.trim() != "off").then(|| parse_address(text)).transpose().map(AddressOrOff)
 }
 
 fn parse_cpus(text: &str) -> Result<Cpus, String> {

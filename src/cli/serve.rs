@@ -12,9 +12,11 @@ use crate::runtime::{Broker, Handle, StartError};
 pub(super) fn run(options: &Options) -> Result<bool, StartError> {
     let administrator = options.first_administrator()?;
     let broker = Broker::start(options.config()?)?;
+    let http = options.http_listeners()?;
     if let Some((name, password)) = administrator {
         block_on(replace_guest(broker.handle(), name.into(), &password));
     }
+    http.serve(broker.handle())?;
     let cleanly = broker.serve();
     if cleanly {
         tracing::info!("stopped");

@@ -32,6 +32,8 @@ pub struct Facts {
     pub memory_limit_bytes: u64,
     pub disk_free_limit_bytes: u64,
     pub connection_limit: usize,
+    /// For the API, and again for metrics.
+    pub http_connection_limit: usize,
 }
 
 pub struct Handle {

@@ -8,12 +8,16 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::StartError;
-use crate::limits::{KIB, REFUSED_CONNECTIONS};
+use crate::limits::{HTTP_CONNECTIONS_MAX, KIB, REFUSED_CONNECTIONS};
 
 /// Three rings, two event counters, the epoll set twice, a connection twice while it is accepted, and the
 /// files of the disk's threads.
 const DESCRIPTORS_PER_SHARD: usize = 14;
 const OTHER_DESCRIPTORS: usize = 16;
+/// The HTTP thread's executor and listeners, and its first connections.
+const HTTP_DESCRIPTORS: usize = 12 + DESCRIPTORS_PER_HTTP_CONNECTION;
+/// One to the API with both ends of its AMQP connection, and one for metrics.
+const DESCRIPTORS_PER_HTTP_CONNECTION: usize = 4;
 const CONNECTIONS_PER_SHARD_MIN: usize = 4;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
@@ -62,10 +66,11 @@ fn raise(resource: Resource) -> u64 {
     if raised { maximum } else { current }.unwrap_or(u64::MAX)
 }
 
-/// How many connections the limit on open files leaves room for.
-pub(super) fn connection_limit(shards: usize, addresses: usize) -> Result<usize, StartError> {
+/// How many AMQP and HTTP connections the limit on open files leaves room for.
+pub(super) fn connection_limits(shards: usize, addresses: usize) -> Result<(usize, usize), StartError> {
     let limit = raise(Resource::Nofile) as usize;
-    let reserved = OTHER_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
+    let reserved =
+        OTHER_DESCRIPTORS + HTTP_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
     let needed = reserved + shards * CONNECTIONS_PER_SHARD_MIN;
     if limit < needed {
         let remedy = format!(
@@ -76,7 +81,9 @@ pub(super) fn connection_limit(shards: usize, addresses: usize) -> Result<usize,
             remedy,
         ));
     }
-    Ok(limit - reserved)
+    // HTTP gets an eighth of what is to spare.
+    let more_http = ((limit - needed) / 8 / DESCRIPTORS_PER_HTTP_CONNECTION).min(HTTP_CONNECTIONS_MAX - 1);
+    Ok((limit - reserved - more_http * DESCRIPTORS_PER_HTTP_CONNECTION, 1 + more_http))
 }
 
 /// glommio would panic, or exit with a message that helps nobody.

@@ -22,7 +22,7 @@ pub(super) struct Accepted {
 }
 
 /// One socket for each shard, and the address that they got.
-pub(super) fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<Socket>)> {
+pub fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<Socket>)> {
     let open = |address: SocketAddr, share: bool| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;

@@ -21,7 +21,7 @@ pub use driver::Load;
 pub use folder::{Folder, Space};
 pub use handle::{Facts, Handle};
 pub use host::{allowed_cpus, memory_bytes};
-pub use listeners::explain as explain_bind_failure;
+pub use listeners::{bind, explain as explain_bind_failure};
 pub use server::{Broker, Config};
 pub use tls::TlsFiles;
 

@@ -71,7 +71,8 @@ impl Broker {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let Config { shards, ref data_dir, .. } = config;
         let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(failed("handle signals"))?;
-        let connections = host::connection_limit(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
+        let (connections, http_connection_limit) =
+            host::connection_limits(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
         host::check_io_uring()?;
         let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
         let mut listeners = bind(&config.listen, Transport::Tcp, shards)?;
@@ -98,6 +99,7 @@ impl Broker {
                 .disk_free_limit_bytes
                 .unwrap_or((shards * budget.disk_reserve_bytes()) as u64),
             connection_limit: connections,
+            http_connection_limit,
         };
         // A spinning shard would keep the one that it waits for off their core.
         let spin = if shards > config.cpus.len() { Duration::ZERO } else { config.spin };

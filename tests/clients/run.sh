@@ -34,6 +34,7 @@ start_broker() {
     cargo build --quiet --bin shardmq
     touch "$scratch/log"
     "$target/debug/shardmq" --listen 127.0.0.1:0 --shards "${SHARDS:-4}" --data-dir "$scratch/data" \
+        --http-listen off --metrics-listen off \
         --log-format json 2>"$scratch/log" &
     broker=$!
     local address

@@ -74,6 +74,7 @@ fn the_default_folder_is_the_platforms_and_private_and_announced() {
     for (variable, below) in [("HOME", ".local/share/shardmq"), ("XDG_DATA_HOME", "shardmq")] {
         let root = TempDir::new().unwrap();
         let mut command = process::command(BINARY);
+        command.args(["--http-listen", "off", "--metrics-listen", "off"]);
         command.args(["--listen", "127.0.0.1:0", "--log-format", "json", "--shards", "1"]);
         let mut process = Process::spawn(command.env("HOME", root.path()).env(variable, root.path()));
         let [address] = process.listeners();

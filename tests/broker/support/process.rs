@@ -18,6 +18,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_shardmq");
 pub fn command(program: &str) -> Command {
     let mut command = Command::new(program);
     command.env_clear().env("RUST_BACKTRACE", "1").stdin(Stdio::null());
+    // Flags win over these.
+    command.env("SHARDMQ_HTTP_LISTEN", "off").env("SHARDMQ_METRICS_LISTEN", "off");
     command
 }
 

@@ -1,0 +1,164 @@
+//! The HTTP listeners, and the bounds on what a client can hold: connections, and time.
+
+use std::io::{self, ErrorKind};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::ConnectInfo;
+use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
+use tokio_io_timeout::TimeoutStream;
+use tokio_rustls::TlsAcceptor;
+
+use super::metrics;
+use crate::limits::{HTTP_HEAD_BYTES, HTTP_PATIENCE_MS};
+use crate::runtime::{self, Handle, StartError};
+
+const PATIENCE: Duration = Duration::from_millis(HTTP_PATIENCE_MS);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Http,
+    Https,
+    Metrics,
+}
+
+impl Service {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Http => "HTTP",
+            Self::Https => "HTTPS",
+            Self::Metrics => "metrics",
+        }
+    }
+}
+
+pub enum Addresses {
+    /// Possibly none.
+    Given(Vec<SocketAddr>),
+    /// This port of both loopback addresses.
+    Default { port: u16, may_be_busy: bool },
+}
+
+#[derive(Default)]
+pub struct Listeners(Vec<(Service, SocketAddr, std::net::TcpListener)>);
+
+impl Listeners {
+    pub fn bind(&mut self, service: Service, addresses: Addresses) -> Result<(), StartError> {
+        let (list, is_default, may_be_busy) = match addresses {
+            Addresses::Given(list) => (list, false, false),
+            Addresses::Default { port, may_be_busy } => {
+                (vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()], true, may_be_busy)
+            }
+        };
+        let flag = format!("--{}-listen", service.name().to_lowercase());
+        for address in list {
+            match runtime::bind(address, 1) {
+                Ok((address, sockets)) => self.0.extend(sockets.into_iter().map(|one| (service, address, one.into()))),
+                Err(error) if is_default && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
+                Err(error) if may_be_busy => {
+                    let cause = runtime::explain_bind_failure(address, &flag, &error);
+                    tracing::warn!(%cause, "not listening for {}", service.name());
+                    // Or else `localhost` would be one broker by IPv4, and another by IPv6.
+                    break;
+                }
+                Err(error) => return Err(runtime::explain_bind_failure(address, &flag, &error)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Serves on a thread of its own, for as long as the process runs.
+    pub fn serve(self, broker: &Arc<Handle>) -> Result<(), StartError> {
+        self.spawn(broker.clone()).map_err(|error| {
+            StartError::new(format!("cannot serve HTTP: {error}"), "Check this process's limits (ulimit -a)")
+        })
+    }
+
+    fn spawn(self, broker: Arc<Handle>) -> io::Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let entered = executor.enter();
+        // Each has its own places, so that clients of the API can't crowd out a scrape.
+        let site = |routes| Site {
+            routes,
+            places: Arc::new(Semaphore::new(broker.facts.http_connection_limit)),
+            broker: broker.clone(),
+        };
+        let api = site(Router::new());
+        let metrics = site(metrics::routes().with_state(broker.clone()));
+        for (service, address, listener) in self.0 {
+            listener.set_nonblocking(true)?;
+            let site = if service == Service::Metrics { &metrics } else { &api };
+            executor.spawn(site.clone().accept(TcpListener::from_std(listener)?, service));
+            tracing::info!(%address, "listening for {}", service.name());
+        }
+        drop(entered);
+        let run = move || executor.block_on(std::future::pending::<()>());
+        std::thread::Builder::new().name("http".to_owned()).spawn(run).map(drop)
+    }
+}
+
+#[derive(Clone)]
+struct Site {
+    routes: Router,
+    places: Arc<Semaphore>,
+    broker: Arc<Handle>,
+}
+
+impl Site {
+    async fn accept(self, listener: TcpListener, service: Service) {
+        loop {
+            match listener.accept().await {
+                Ok((socket, peer)) => {
+                    let place = self.places.clone().acquire_owned().await;
+                    let site = self.clone();
+                    tokio::spawn(async move {
+                        if let Err(error) = site.serve(socket, peer, service).await {
+                            tracing::debug!(%peer, %error, "an HTTP connection failed");
+                        }
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept an HTTP connection");
+                    sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+
+    async fn serve(self, socket: TcpStream, peer: SocketAddr, service: Service) -> io::Result<()> {
+        let mut socket = TimeoutStream::new(socket);
+        socket.set_write_timeout(Some(PATIENCE));
+        let socket = Box::pin(socket);
+        if service != Service::Https {
+            return self.converse(socket, peer).await;
+        }
+        let acceptor = TlsAcceptor::from(self.broker.tls().expect("the options refuse HTTPS without a certificate"));
+        self.converse(timeout(PATIENCE, acceptor.accept(socket)).await??, peer).await
+    }
+
+    async fn converse(self, stream: impl AsyncRead + AsyncWrite + Unpin, peer: SocketAddr) -> io::Result<()> {
+        let routes = TowerToHyperService::new(self.routes);
+        let answer = service_fn(|mut request| {
+            request.extensions_mut().insert(ConnectInfo(peer));
+            routes.call(request)
+        });
+        let mut http = http1::Builder::new();
+        // The time for a head also runs while a connection is idle.
+        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HTTP_HEAD_BYTES);
+        http.serve_connection(TokioIo::new(stream), answer).await.map_err(io::Error::other)
+    }
+}
