@@ -5,7 +5,7 @@ use std::io;
 use rustix::io_uring::{io_uring_params, io_uring_setup};
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use super::StartError;
 use crate::limits::{HTTP_CONNECTIONS_MAX, KIB, REFUSED_CONNECTIONS};
@@ -31,15 +31,34 @@ pub fn allowed_cpus() -> Vec<usize> {
 pub fn memory_bytes() -> u64 {
     let mut system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    let own = sysinfo::get_current_pid().ok().and_then(|pid| {
-        system.refresh_processes_specifics(
-            sysinfo::ProcessesToUpdate::Some(&[pid]),
-            false,
-            sysinfo::ProcessRefreshKind::nothing(),
-        );
-        system.process(pid)?.cgroup_limits()
-    });
+    let own = own_process(&mut system).and_then(Process::cgroup_limits);
     own.map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
+}
+
+fn own_process(system: &mut System) -> Option<&Process> {
+    let (pid, wanted) = (sysinfo::get_current_pid().ok()?, ProcessRefreshKind::nothing().without_tasks().with_memory());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    system.process(pid)
+}
+
+/// What this process holds, as far as `/proc` tells.
+#[derive(Debug)]
+pub struct ProcessUsage {
+    pub resident_bytes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub open_files_limit: Option<u64>,
+}
+
+impl ProcessUsage {
+    pub fn measure() -> Self {
+        let mut system = System::new();
+        let process = own_process(&mut system);
+        Self {
+            resident_bytes: process.map(Process::memory),
+            open_files: process.and_then(Process::open_files).map(|count| count as u64),
+            open_files_limit: getrlimit(Resource::Nofile).current,
+        }
+    }
 }
 
 /// Starts a thread that may run on any of the process's CPUs, even if its parent is pinned.

@@ -20,7 +20,7 @@ mod workers;
 pub use driver::Load;
 pub use folder::{Folder, Space};
 pub use handle::{Facts, Handle};
-pub use host::{allowed_cpus, memory_bytes};
+pub use host::{ProcessUsage, allowed_cpus, memory_bytes};
 pub use listeners::{bind, explain as explain_bind_failure};
 pub use server::{Broker, Config};
 pub use tls::TlsFiles;

@@ -1,0 +1,91 @@
+//! Metrics for Prometheus, under RabbitMQ's names where it has them.
+//!
+//! Nothing is kept for a scrape: each asks the shards for their plain counters, and adds them up here.
+
+mod page;
+mod series;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::registry::Registry;
+
+use crate::catalog::QueueSpec;
+use crate::model::ShardId;
+use crate::queue::QueueReport;
+use crate::runtime::{Handle, Load, ProcessUsage};
+use crate::shard::{Shard, ShardReport};
+
+/// How many queues a shard reports on between two turns.
+const QUEUES_AT_ONCE: usize = 500;
+
+pub(super) fn routes() -> Router<Arc<Handle>> {
+    Router::new()
+        .route("/metrics", get(async |State(broker)| scrape(broker, None).await))
+        .route("/metrics/per-object", get(scrape_per_object))
+}
+
+type Queues = Vec<(Arc<QueueSpec>, QueueReport)>;
+
+/// All that one scrape says.
+#[derive(Debug)]
+struct Snapshot {
+    shards: Vec<(ShardReport, Load)>,
+    /// Only if each is asked for.
+    queues: Option<Queues>,
+    uptime: Duration,
+    process: ProcessUsage,
+    memory_limit_bytes: u64,
+    disk_free_bytes: Option<u64>,
+    disk_free_limit_bytes: u64,
+}
+
+fn shard_ids(broker: &Handle) -> impl Iterator<Item = ShardId> + use<> {
+    ShardId::all(broker.facts.cpus.len())
+}
+
+async fn scrape_per_object(State(broker): State<Arc<Handle>>) -> impl IntoResponse {
+    let mut by_shard = vec![Vec::new(); shard_ids(&broker).count()];
+    broker.catalog().queues().for_each(|queue| by_shard[queue.id.shard.index()].push((queue.id, queue.spec.clone())));
+    let mut queues = Queues::new();
+    for (shard, owned) in shard_ids(&broker).zip(by_shard) {
+        for piece in owned.chunks(QUEUES_AT_ONCE).map(<[_]>::to_vec) {
+            let report = |shard: &mut Shard| -> Queues {
+                piece.into_iter().filter_map(|(id, spec)| Some((spec, shard.report_queue(id)?))).collect()
+            };
+            queues.extend(broker.ask(shard, report).await);
+        }
+    }
+    scrape(broker, Some(queues)).await
+}
+
+async fn scrape(broker: Arc<Handle>, queues: Option<Queues>) -> impl IntoResponse {
+    let mut shards = Vec::new();
+    for shard in shard_ids(&broker) {
+        shards.push(tokio::join!(broker.ask(shard, Shard::report), broker.load(shard)));
+    }
+    // Reading /proc and writing a page of many queues would hold up the API.
+    let write = move || {
+        let mut registry = Registry::default();
+        registry.register_collector(Box::new(Snapshot {
+            shards,
+            queues,
+            uptime: broker.facts.started.elapsed(),
+            process: ProcessUsage::measure(),
+            memory_limit_bytes: broker.facts.memory_limit_bytes,
+            disk_free_bytes: broker.disk_space().ok().map(|space| space.free_bytes),
+            disk_free_limit_bytes: broker.facts.disk_free_limit_bytes,
+        }));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+        text
+    };
+    let text = tokio::task::spawn_blocking(write).await.expect("a panic aborts");
+    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text)
+}
