@@ -69,15 +69,19 @@ impl Session {
 impl Connection {
     /// Users, permissions or virtual hosts have changed.
     pub fn handle_access_changed(&mut self, context: &mut Context<'_>) {
-        if self.session.access.is_none() || self.stage > Stage::Draining {
+        let has_user = self.stage == Stage::LoggingIn || (Stage::TuneOk..=Stage::Draining).contains(&self.stage);
+        // Also in the handshake, or the login would pass to the next user of that name.
+        if has_user && !self.session.user.is_empty() && context.catalog.user(&self.session.user).is_none() {
+            return self.force_close(&format!("user '{}' is deleted", self.session.user), context);
+        }
+        if !has_user || self.session.access.is_none() {
             return;
         }
         if self.session.authorize(context).is_err() {
             let (user, vhost) = (&self.session.user, context.catalog.vhost_name(self.session.vhost));
-            let reason = match (context.catalog.user(user), context.catalog.vhost(vhost)) {
-                (None, _) => format!("user '{user}' is deleted"),
-                (_, Err(_)) => format!("vhost '{vhost}' is down"),
-                _ => format!("access to vhost '{vhost}' is withdrawn from user '{user}'"),
+            let reason = match context.catalog.vhost(vhost) {
+                Err(_) => format!("vhost '{vhost}' is down"),
+                Ok(_) => format!("access to vhost '{vhost}' is withdrawn from user '{user}'"),
             };
             return self.force_close(&reason, context);
         }
