@@ -90,6 +90,10 @@ pub struct ConsumerReport {
 }
 
 impl Connection {
+    pub fn peer_address(&self) -> SocketAddr {
+        self.peer.address
+    }
+
     /// The peer and the user of an open connection that an operator may see.
     pub fn identity(&self) -> Option<(&Peer, &str)> {
         (self.stage == Stage::Running && self.peer.transport != Transport::Internal)

@@ -240,7 +240,8 @@ impl Driver {
             }
             Some(Err(error)) => {
                 if error.kind() == ErrorKind::InvalidData {
-                    tracing::warn!(%error, "closing a connection whose TLS has failed");
+                    let peer = self.shard.peer_address(slot);
+                    tracing::warn!(%peer, %error, "closing a connection whose TLS has failed");
                 }
                 self.wiring.sockets.close(slot);
                 self.shard.handle_hang_up(slot);

@@ -1,6 +1,7 @@
 //! A shard's connections, and its driver's view of them: by slot, as sockets to read and write.
 
 use std::collections::VecDeque;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -67,6 +68,10 @@ impl Shard {
     /// How much to read from a connection's socket. When it is 0, the connection will have news once it isn't.
     pub fn read_allowance(&self, slot: u32) -> usize {
         self.connections.entries[slot as usize].connection.read_allowance(&self.services.commons)
+    }
+
+    pub fn peer_address(&self, slot: u32) -> SocketAddr {
+        self.connections.entries[slot as usize].connection.peer_address()
     }
 
     pub fn handle_input(&mut self, slot: u32, input: &[u8]) {
