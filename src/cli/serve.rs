@@ -26,10 +26,15 @@ pub(super) fn run(options: &Options) -> Result<bool, StartError> {
     Ok(cleanly)
 }
 
-/// Happens once for a data folder: from then on the administrator is a user like any other.
+/// Happens while there is a guest, so usually once: from then on the administrator is a user like any other.
 async fn replace_guest(broker: &Handle, name: Arc<str>, password: &str) {
     if broker.catalog().user(GUEST).is_none() {
         return;
+    }
+    // Guest has come back by an import, which is no reason to undo a change of password.
+    if broker.catalog().user(&name).is_some_and(|user| user.has_tag("administrator")) {
+        broker.propose(Change::DeleteUser(GUEST.into())).await.expect("no client can have deleted guest yet");
+        return tracing::info!("deleted guest");
     }
     let user = User {
         name: name.clone(),
