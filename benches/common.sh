@@ -109,7 +109,8 @@ stop_servers() {
 }
 
 start_shardmq() {
-    start shardmq "$port" "$bin_dir/shardmq" --listen "127.0.0.1:$port" --shards "$1" --data-dir "$servers/shardmq"
+    start shardmq "$port" "$bin_dir/shardmq" --listen "127.0.0.1:$port" --shards "$1" --data-dir "$servers/shardmq" \
+        --http-listen off --metrics-listen off
 }
 
 loadgen() {

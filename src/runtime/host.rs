@@ -5,15 +5,19 @@ use std::io;
 use rustix::io_uring::{io_uring_params, io_uring_setup};
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use super::StartError;
-use crate::limits::{KIB, REFUSED_CONNECTIONS};
+use crate::limits::{HTTP_CONNECTIONS_MAX, KIB, REFUSED_CONNECTIONS};
 
 /// Three rings, two event counters, the epoll set twice, a connection twice while it is accepted, and the
 /// files of the disk's threads.
 const DESCRIPTORS_PER_SHARD: usize = 14;
 const OTHER_DESCRIPTORS: usize = 16;
+/// The HTTP thread's executor and listeners, and its first connections.
+const HTTP_DESCRIPTORS: usize = 12 + DESCRIPTORS_PER_HTTP_CONNECTION;
+/// One to the API with both ends of its AMQP connection, and one for metrics.
+const DESCRIPTORS_PER_HTTP_CONNECTION: usize = 4;
 const CONNECTIONS_PER_SHARD_MIN: usize = 4;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
@@ -27,15 +31,34 @@ pub fn allowed_cpus() -> Vec<usize> {
 pub fn memory_bytes() -> u64 {
     let mut system =
         System::new_with_specifics(RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()));
-    let own = sysinfo::get_current_pid().ok().and_then(|pid| {
-        system.refresh_processes_specifics(
-            sysinfo::ProcessesToUpdate::Some(&[pid]),
-            false,
-            sysinfo::ProcessRefreshKind::nothing(),
-        );
-        system.process(pid)?.cgroup_limits()
-    });
+    let own = own_process(&mut system).and_then(Process::cgroup_limits);
     own.map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
+}
+
+fn own_process(system: &mut System) -> Option<&Process> {
+    let (pid, wanted) = (sysinfo::get_current_pid().ok()?, ProcessRefreshKind::nothing().without_tasks().with_memory());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, wanted);
+    system.process(pid)
+}
+
+/// What this process holds, as far as `/proc` tells.
+#[derive(Debug)]
+pub struct ProcessUsage {
+    pub resident_bytes: Option<u64>,
+    pub open_files: Option<u64>,
+    pub open_files_limit: Option<u64>,
+}
+
+impl ProcessUsage {
+    pub fn measure() -> Self {
+        let mut system = System::new();
+        let process = own_process(&mut system);
+        Self {
+            resident_bytes: process.map(Process::memory),
+            open_files: process.and_then(Process::open_files).map(|count| count as u64),
+            open_files_limit: getrlimit(Resource::Nofile).current,
+        }
+    }
 }
 
 /// Starts a thread that may run on any of the process's CPUs, even if its parent is pinned.
@@ -62,10 +85,11 @@ fn raise(resource: Resource) -> u64 {
     if raised { maximum } else { current }.unwrap_or(u64::MAX)
 }
 
-/// How many connections the limit on open files leaves room for.
-pub(super) fn connection_limit(shards: usize, addresses: usize) -> Result<usize, StartError> {
+/// How many AMQP and HTTP connections the limit on open files leaves room for.
+pub(super) fn connection_limits(shards: usize, addresses: usize) -> Result<(usize, usize), StartError> {
     let limit = raise(Resource::Nofile) as usize;
-    let reserved = OTHER_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
+    let reserved =
+        OTHER_DESCRIPTORS + HTTP_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
     let needed = reserved + shards * CONNECTIONS_PER_SHARD_MIN;
     if limit < needed {
         let remedy = format!(
@@ -76,7 +100,9 @@ pub(super) fn connection_limit(shards: usize, addresses: usize) -> Result<usize,
             remedy,
         ));
     }
-    Ok(limit - reserved)
+    // HTTP gets an eighth of what is to spare.
+    let more_http = ((limit - needed) / 8 / DESCRIPTORS_PER_HTTP_CONNECTION).min(HTTP_CONNECTIONS_MAX - 1);
+    Ok((limit - reserved - more_http * DESCRIPTORS_PER_HTTP_CONNECTION, 1 + more_http))
 }
 
 /// glommio would panic, or exit with a message that helps nobody.
