@@ -18,7 +18,8 @@ const SEEDS: Range<u64> = 0..40;
 /// What went wrong, if anything.
 fn failure(seed: u64, ignored: Option<Ignored>) -> Option<String> {
     let panic = panic::catch_unwind(|| power_loss::simulate(seed, ignored)).err()?;
-    Some(panic.downcast_ref::<&str>().map_or_else(|| panic.downcast_ref::<String>().unwrap().as_str(), |it| it).into())
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    Some(text.unwrap_or("a panic").to_owned())
 }
 
 fn assert_all_pass(seeds: impl IntoIterator<Item = u64>) {

@@ -31,7 +31,7 @@ fn assert_memory_is_bounded(broker: &mut Broker, persistent: bool, stalled_consu
     drop(stalled);
     broker.channel().await_ready(&queue, publisher.sent as u32);
     assert!(drain(broker, &queue) == list(0..publisher.sent));
-    let growth = peak_memory_bytes(broker) - before;
+    let growth = peak_memory_bytes(broker).saturating_sub(before);
     assert!(growth < 48 * MIB, "memory has grown by {} MiB", growth / MIB);
     eventually(0, || segment_bytes(broker.data_dir()));
 }
