@@ -4,7 +4,7 @@
 //! recovery only makes the next start do it again.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -201,26 +201,20 @@ impl Recovery<'_> {
     }
 
     fn hand_out_segments(&mut self, recovered: &mut [Recovered]) {
-        let mut shares: BTreeMap<FileId, BTreeMap<ShardId, u64>> = BTreeMap::new();
+        let mut holders: BTreeMap<FileId, BTreeSet<ShardId>> = BTreeMap::new();
         for (queue, extents) in &self.extents {
             for extent in extents {
-                *shares.entry(extent.segment).or_default().entry(self.owners[queue].shard).or_default() +=
-                    u64::from(extent.bytes);
+                holders.entry(extent.segment).or_default().insert(self.owners[queue].shard);
             }
         }
-        let unused = self.index.segments.extract_if(.., |id, _| !shares.contains_key(id));
+        let unused = self.index.segments.extract_if(.., |id, _| !holders.contains_key(id));
         self.changes.extend(unused.map(|(id, _)| Key::Segment(id).remove()));
-        for (id, shares) in shares {
-            // The dead bytes are shared out too, so that each shard sees how sparse the file is.
-            let live: u64 = shares.values().sum();
-            let scale = self.files.get(&FileName::Segment(id)).map_or(1.0, |&bytes| bytes as f64 / live as f64);
+        for (id, shards) in holders {
+            // Those that recovery has just written aren't listed, and have only what their tables say.
+            let table_bytes = || self.index.segments[&id].iter().map(|(_, extent)| u64::from(extent.bytes)).sum();
+            let bytes = self.files.get(&FileName::Segment(id)).copied().unwrap_or_else(table_bytes);
             let hold = Arc::new(id);
-            for (shard, bytes) in shares {
-                let store = &mut recovered[shard.index()].store;
-                store.hold_segment(hold.clone(), (bytes as f64 * scale) as u64);
-                // The last run may have left garbage, and no acknowledgement need ever come to say so.
-                store.want_reclaim(0);
-            }
+            shards.into_iter().for_each(|shard| recovered[shard.index()].store.hold_segment(hold.clone(), bytes));
         }
     }
 

@@ -27,9 +27,19 @@ pub type Usage = HashMap<FileId, u64>;
 
 struct Segment {
     hold: SegmentHold,
-    /// This shard's share of the file.
     bytes: u64,
     in_doubt: bool,
+}
+
+impl Segment {
+    fn holders(&self) -> usize {
+        Arc::strong_count(&self.hold)
+    }
+
+    /// The shards that hold a file answer for equal parts of it.
+    fn share_bytes(&self) -> u64 {
+        self.bytes / self.holders() as u64
+    }
 }
 
 enum Checkpointing {
@@ -66,6 +76,9 @@ pub struct Store {
     next_segment: FileId,
     segments: BTreeMap<FileId, Segment>,
     removals: Vec<IndexChange>,
+    /// Other shards' holds on these segments, and when to count them again.
+    other_holds: usize,
+    count_holds_at: Millis,
 
     loads: VecDeque<Load>,
     loading: usize,
@@ -100,6 +113,9 @@ impl Store {
             next_segment: FileId { serial: 1, ..log },
             segments: BTreeMap::new(),
             removals: Vec::new(),
+            // So that the first count leads to a look for garbage that the last run has left.
+            other_holds: usize::MAX,
+            count_holds_at: 0,
             loads: VecDeque::new(),
             loading: 0,
             load_at: 0,
@@ -225,7 +241,7 @@ impl Store {
 
     /// The emptiest segments that are mostly dead, with at most `budget_bytes` live between them.
     pub fn sparse_segments(&self, usage: &Usage, mut budget_bytes: u64) -> HashSet<FileId> {
-        let live = self.segments.iter().filter_map(|(id, segment)| Some((*usage.get(id)?, *id, segment.bytes)));
+        let live = self.segments.iter().filter_map(|(id, segment)| Some((*usage.get(id)?, *id, segment.share_bytes())));
         let mut sparse: Vec<_> = live.filter(|(live, _, bytes)| live * 2 < *bytes).collect();
         sparse.sort_unstable();
         let fits = |&(live, ..): &(u64, FileId, u64)| {
@@ -355,6 +371,9 @@ impl Store {
     }
 
     pub fn poll_job(&mut self, now: Millis) -> Option<Job> {
+        if now >= self.count_holds_at {
+            self.count_holds(now);
+        }
         if let Some(job) = self.jobs.pop() {
             return Some(job);
         }
@@ -378,12 +397,22 @@ impl Store {
     pub fn deadline(&self) -> Millis {
         let idle = self.committing.is_none();
         let due = [
+            (true, self.count_holds_at),
             (idle, self.commit_at),
             (idle && matches!(self.checkpointing, Checkpointing::Idle), self.reclaim_at),
             (!self.loads.is_empty() && self.loading == 0, self.load_at),
             (!self.definitions.is_empty() && !self.defining, self.define_at),
         ];
         due.into_iter().filter(|(applies, _)| *applies).map(|(_, at)| at).min().unwrap_or(NEVER)
+    }
+
+    /// A segment gets sparser for this shard when another lets go of it, which nothing announces.
+    fn count_holds(&mut self, now: Millis) {
+        let holds = self.segments.values().map(|segment| segment.holders() - 1).sum();
+        if holds < mem::replace(&mut self.other_holds, holds) {
+            self.want_reclaim(now);
+        }
+        self.count_holds_at = if holds > 0 { now + RECLAIM_MS } else { NEVER };
     }
 
     fn log_is_full(&self) -> bool {

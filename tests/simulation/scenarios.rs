@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use shardmq::amqp::method::*;
 use shardmq::limits::KIB;
+use shardmq::model::ShardId;
 
 use crate::clients::{Auditor, Network};
 use crate::machine::{FakeDisk, Machine};
@@ -112,4 +113,25 @@ fn transient_messages_of_an_earlier_run_keep_no_segment_alive() {
         }
         machine.wait_until("the segment is gone", |_| disk.segments().is_empty()).unwrap();
     }
+}
+
+#[test]
+fn a_shard_moves_out_of_a_shared_segment_once_the_others_have_left_it() {
+    let disk = &FakeDisk::new(Rng::with_seed(1), None);
+    let is_elsewhere = |name: &String| ShardId::owner_of("/", name, 2) != ShardId::owner_of("/", QUEUE, 2);
+    let stuck = (0..).map(|number| format!("stuck-{number}")).find(is_elsewhere).unwrap();
+    let mut machine = start(disk, 1);
+    fill(&mut machine, &[(true, 600)]);
+    let mut client = Auditor::connect(&mut machine).unwrap();
+    client.ask(ConfirmSelect::default()).unwrap();
+    client.ask(QueueDeclare { queue: &stuck, durable: true, ..Default::default() }).unwrap();
+    assert!(client.publish(&stuck, true, &[0; 1500]).unwrap() && client.publish(QUEUE, true, &[0; 1200]).unwrap());
+    lose_power(disk);
+
+    let mut machine = start(disk, 2);
+    let [shared] = disk.segments()[..] else { panic!("recovery writes one segment") };
+    machine.wait_until("both shards are at rest", |machine| machine.now() > 5_000).unwrap();
+    assert_eq!(disk.segments(), [shared]);
+    assert!(purge(&mut machine));
+    machine.wait_until("the shared segment is gone", |_| !disk.segments().contains(&shared)).unwrap();
 }
