@@ -52,6 +52,11 @@ impl Policy {
         NUMERIC_KEYS.contains(&key) || TEXT_KEYS.contains(&key) || arguments::is_inert(&format!("x-{key}"))
     }
 
+    /// Whether the key would change anything, in a policy of this kind.
+    pub fn acts_on(&self, key: &str) -> bool {
+        NUMERIC_KEYS.contains(&key) || (!self.is_operator && TEXT_KEYS.contains(&key))
+    }
+
     fn check(&self) -> Result<(), String> {
         for (key, value) in self.definition.as_table().iter() {
             let key = String::from_utf8_lossy(key);
