@@ -37,6 +37,14 @@ pub const HTTP_CONNECTIONS_MAX: usize = 1024;
 /// How long an HTTP client may stay idle, take over a request's head, or leave an answer unread.
 pub const HTTP_PATIENCE_MS: u64 = 10_000;
 pub const HTTP_HEAD_BYTES: usize = 64 * KIB;
+/// A request's body, as in RabbitMQ. Also, getting messages stops at this much.
+pub const HTTP_BODY_BYTES: usize = 20 * MIB;
+/// An administrator's, which may be the definitions of several 100,000 queues.
+pub const HTTP_IMPORT_BYTES: usize = 128 * MIB;
+/// How long a body may take to arrive, and a shard to answer for it.
+pub const HTTP_BODY_MS: u64 = 60_000;
+/// Queues or connections that a shard reports between two turns.
+pub const REPORTS_PER_CALL: usize = 500;
 
 /// One read from a socket, which is a connection's work budget for a turn. Large enough to spread a
 /// turn's system calls thinly, small enough for a message's copies to stay in the L2 cache.

@@ -18,7 +18,9 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::metrics;
+use super::call::Api;
+use super::json::Name;
+use super::{metrics, routes};
 use crate::limits::{HTTP_HEAD_BYTES, HTTP_PATIENCE_MS};
 use crate::runtime::{self, Handle, StartError};
 
@@ -96,7 +98,12 @@ impl Listeners {
             places: Arc::new(Semaphore::new(broker.facts.http_connection_limit)),
             broker: broker.clone(),
         };
-        let api = site(Router::new());
+        let api = site(routes::routes(Api {
+            broker: broker.clone(),
+            listeners: self.0.iter().map(|&(service, address, _)| (service, address)).collect(),
+            node: Name(format!("shardmq@{}", sysinfo::System::host_name().unwrap_or_default()).into()),
+            vhost_edits: Default::default(),
+        }));
         let metrics = site(metrics::routes().with_state(broker.clone()));
         for (service, address, listener) in self.0 {
             listener.set_nonblocking(true)?;

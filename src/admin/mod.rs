@@ -1,10 +1,32 @@
 //! What operators reach over HTTP: RabbitMQ's management API, and metrics for Prometheus.
 //!
 //! All of it runs on one ordinary thread, and reaches the shards through a [`Handle`] alone.
+//! Definitions are read from the handle's copy of the catalog, and figures are asked for in small
+//! lots. Whatever AMQP can do is done over AMQP, as the user, so its rules exist only once.
 //!
 //! [`Handle`]: crate::runtime::Handle
 
+mod access;
+mod bindings;
+mod call;
+mod client;
+mod connections;
+mod definitions;
+mod exchanges;
+mod failure;
+mod figures;
+mod import;
+mod json;
 mod listeners;
+mod listing;
+mod messages;
 mod metrics;
+mod node;
+mod policies;
+mod queues;
+mod routes;
+mod users;
+mod vhosts;
 
+pub use import::import_file;
 pub use listeners::{Addresses, Listeners, Service};

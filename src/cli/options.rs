@@ -76,6 +76,10 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDMQ_ADMIN_PASSWORD_FILE", value_name = "FILE")]
     admin_password_file: Option<PathBuf>,
 
+    /// Definitions to import at every start, in the JSON that shardmq and RabbitMQ export
+    #[arg(long, env = "SHARDMQ_DEFINITIONS", value_name = "FILE")]
+    pub definitions: Option<PathBuf>,
+
     /// The most connections in all [default: as many as the limit on open files allows]
     #[arg(long, env = "SHARDMQ_MAX_CONNECTIONS", value_name = "N")]
     max_connections: Option<u64>,

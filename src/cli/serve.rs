@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures_lite::future::block_on;
 
 use super::options::Options;
+use crate::admin;
 use crate::catalog::{Change, DEFAULT_VHOST, GUEST, Permission, User};
 use crate::runtime::{Broker, Handle, StartError};
 
@@ -15,6 +16,9 @@ pub(super) fn run(options: &Options) -> Result<bool, StartError> {
     let http = options.http_listeners()?;
     if let Some((name, password)) = administrator {
         block_on(replace_guest(broker.handle(), name.into(), &password));
+    }
+    if let Some(path) = &options.definitions {
+        block_on(admin::import_file(broker.handle(), path))?;
     }
     http.serve(broker.handle())?;
     let cleanly = broker.serve();

@@ -1,0 +1,158 @@
+//! What a query string asks of an answer: a filter, an order, a page, and columns.
+//!
+//! A listing is narrowed first, by names alone, so that figures are fetched only for what is shown.
+
+use std::cmp::Ordering;
+
+use axum::http::StatusCode;
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use super::call::reply;
+use super::failure::{Answer, Failure};
+use super::json::loose;
+use crate::catalog::Pattern;
+
+const PAGE_SIZE: usize = 100;
+const PAGE_SIZE_MAX: usize = 500;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Listing {
+    page: Option<usize>,
+    page_size: Option<usize>,
+    name: String,
+    #[serde(deserialize_with = "loose")]
+    use_regex: bool,
+    sort: String,
+    #[serde(deserialize_with = "loose")]
+    sort_reverse: bool,
+    columns: String,
+}
+
+/// Where a page lies in the whole.
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Page {
+    total_count: usize,
+    filtered_count: usize,
+    page: usize,
+    page_size: usize,
+    page_count: usize,
+}
+
+impl Page {
+    fn cut<T>(self, items: &mut Vec<T>) {
+        items.drain(..items.len().min((self.page - 1) * self.page_size));
+        items.truncate(self.page_size);
+    }
+}
+
+#[derive(Serialize)]
+struct Envelope<T> {
+    #[serde(flatten)]
+    page: Page,
+    item_count: usize,
+    items: Vec<T>,
+}
+
+impl Listing {
+    /// `names` gives an item's virtual host and its name. As in RabbitMQ, only pages are filtered.
+    pub fn narrow<T>(&self, items: &mut Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Answer<Option<Page>> {
+        let total_count = items.len();
+        if self.page.is_some() && !self.name.is_empty() {
+            let wanted = if self.use_regex { self.name.clone() } else { regex::escape(&self.name) };
+            let pattern = Pattern::try_from(format!("(?i){wanted}")).map_err(Failure::bad_request)?;
+            items.retain(|item| pattern.matches(names(item).1));
+        }
+        let page = self.page.map(|number| self.locate(number, total_count, items.len())).transpose()?;
+        match self.sort.as_str() {
+            "name" => items.sort_by(|a, b| self.directed(names(a).1.cmp(names(b).1))),
+            _ => items.sort_by(|a, b| self.directed(names(a).cmp(&names(b)))),
+        }
+        if let Some(page) = page.filter(|_| self.is_by_name()) {
+            page.cut(items);
+        }
+        Ok(page)
+    }
+
+    /// Answers with what has become of the items that `narrow` left.
+    pub fn finish<T: Serialize>(&self, mut items: Vec<T>, page: Option<Page>) -> Answer {
+        if !self.is_by_name() {
+            let key = |item: &T| lookup(&to_value(item), &self.sort).cloned().unwrap_or_default();
+            let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
+            keyed.sort_by(|(a, _), (b, _)| self.directed(compare(a, b)));
+            items = keyed.into_iter().map(|(_, item)| item).collect();
+            page.inspect(|page| page.cut(&mut items));
+        }
+        let items: Vec<_> = items.iter().map(|item| Columns(item, &self.columns)).collect();
+        match page {
+            Some(page) => reply(Envelope { page, item_count: items.len(), items }),
+            None => reply(items),
+        }
+    }
+
+    /// For items that need no figures.
+    pub fn all<T: Serialize>(&self, mut items: Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Answer {
+        let page = self.narrow(&mut items, names)?;
+        self.finish(items, page)
+    }
+
+    pub fn one(&self, item: impl Serialize) -> Answer {
+        reply(Columns(&item, &self.columns))
+    }
+
+    fn is_by_name(&self) -> bool {
+        matches!(self.sort.as_str(), "" | "name" | "vhost")
+    }
+
+    fn directed(&self, order: Ordering) -> Ordering {
+        if self.sort_reverse { order.reverse() } else { order }
+    }
+
+    fn locate(&self, page: usize, total_count: usize, filtered_count: usize) -> Answer<Page> {
+        let page_size = self.page_size.unwrap_or(PAGE_SIZE);
+        if page == 0 || !(1..=PAGE_SIZE_MAX).contains(&page_size) {
+            let reason = format!("Invalid pagination parameters: page number {page}, page size {page_size}");
+            return Err(Failure::new(StatusCode::BAD_REQUEST, "invalid_pagination_parameters", reason));
+        }
+        let page_count = filtered_count.div_ceil(page_size);
+        if page > page_count.max(1) {
+            let reason = format!("Page out of range, page: {page} page size: {page_size}, len: {filtered_count}");
+            return Err(Failure::new(StatusCode::BAD_REQUEST, "page_out_of_range", reason));
+        }
+        Ok(Page { total_count, filtered_count, page, page_size, page_count })
+    }
+}
+
+fn to_value(item: impl Serialize) -> Value {
+    serde_json::to_value(item).expect("every key is text")
+}
+
+/// A column's name has a dot for each step into an object.
+fn lookup<'v>(value: &'v Value, column: &str) -> Option<&'v Value> {
+    column.split('.').try_fold(value, |value, key| value.get(key))
+}
+
+fn compare(a: &Value, b: &Value) -> Ordering {
+    let number = |value: &Value| value.as_f64().unwrap_or(f64::NEG_INFINITY);
+    number(a).total_cmp(&number(b)).then_with(|| (a.as_str(), a.as_bool()).cmp(&(b.as_str(), b.as_bool())))
+}
+
+/// An item, less what a list of columns with commas leaves out.
+struct Columns<'a, T>(&'a T, &'a str);
+
+impl<T: Serialize> Serialize for Columns<'_, T> {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        let Self(item, columns) = *self;
+        if columns.is_empty() {
+            return item.serialize(output);
+        }
+        let (whole, mut part) = (to_value(item), Value::Object(Map::new()));
+        for column in columns.split(',') {
+            if let Some(value) = lookup(&whole, column) {
+                *column.split('.').fold(&mut part, |part, key| &mut part[key]) = value.clone();
+            }
+        }
+        part.serialize(output)
+    }
+}

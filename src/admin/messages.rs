@@ -1,0 +1,165 @@
+//! Publishing a message, and getting some.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::call::{Call, reply};
+use super::failure::{Answer, Failure};
+use super::json::{Fields, Name, loose, object};
+use super::{exchanges, queues};
+use crate::amqp::Properties;
+use crate::amqp::method::{BasicAck, BasicGet, BasicGetOk, BasicNack, BasicPublish, ConfirmSelect, Method};
+use crate::limits::HTTP_BODY_BYTES;
+
+fn text(bytes: &[u8]) -> Name {
+    Name(String::from_utf8_lossy(bytes).into())
+}
+
+macro_rules! properties_view {
+    (texts: $($(#[$rename:meta])* $text:ident),*; numbers: $($number:ident: $type:ty),*) => {
+        #[derive(Default, Serialize, Deserialize)]
+        #[serde(default)]
+        struct PropertiesView {
+            $($(#[$rename])* #[serde(skip_serializing_if = "Option::is_none")] $text: Option<Name>,)*
+            $(#[serde(skip_serializing_if = "Option::is_none", deserialize_with = "loose")] $number: Option<$type>,)*
+            #[serde(skip_serializing_if = "Option::is_none")]
+            headers: Option<Fields>,
+        }
+
+        impl PropertiesView {
+            fn of(properties: Properties<'_>) -> Self {
+                let headers = properties.headers.map(|headers| Fields(headers.to_buf()));
+                Self { $($text: properties.$text.map(text),)* $($number: properties.$number,)* headers }
+            }
+
+            fn properties(&self) -> Properties<'_> {
+                let headers = self.headers.as_ref().map(|headers| headers.0.as_table());
+                Properties { $($text: self.$text.as_deref().map(str::as_bytes),)* $($number: self.$number,)* headers }
+            }
+        }
+    };
+}
+
+properties_view! {
+    texts: content_type, content_encoding, correlation_id, reply_to, expiration, message_id,
+        #[serde(rename = "type")] kind, user_id, app_id, cluster_id;
+    numbers: delivery_mode: u8, priority: u8, timestamp: u64
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Encoding {
+    #[default]
+    #[serde(alias = "auto")]
+    String,
+    Base64,
+}
+
+#[derive(Deserialize)]
+struct Publication {
+    routing_key: Name,
+    #[serde(default, deserialize_with = "object")]
+    properties: serde_json::Map<String, Value>,
+    payload: String,
+    #[serde(default)]
+    payload_encoding: Encoding,
+}
+
+pub(super) async fn publish(call: Call) -> Answer {
+    let exchange = call.read(|catalog| Ok(exchanges::find(&call, catalog, &call.target.name)?.spec.name.clone()))?;
+    let Publication { routing_key, properties, payload, payload_encoding } = call.body()?;
+    let properties = PropertiesView::deserialize(Value::Object(properties)).map_err(Failure::bad_request)?;
+    let body = match payload_encoding {
+        Encoding::String => payload.into_bytes(),
+        Encoding::Base64 => BASE64_STANDARD.decode(payload).map_err(Failure::bad_request)?,
+    };
+    let mut client = call.client().await?;
+    client.call(ConfirmSelect::default()).await?;
+    let (exchange, routing_key) = (exchange.as_bytes(), routing_key.as_bytes());
+    client.send(BasicPublish { exchange, routing_key, mandatory: true, ..Default::default() });
+    client.send_content(properties.properties(), &body);
+    let mut routed = true;
+    loop {
+        match client.receive().await? {
+            Method::BasicReturn(_) => routed = client.receive_content().await.map(|_| false)?,
+            Method::BasicNack(_) => return Err(Failure::bad_request("Unable to publish message. Check queue limits.")),
+            _ => break,
+        }
+    }
+    client.close().await?;
+    reply(json!({ "routed": routed }))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum AckMode {
+    AckRequeueTrue,
+    AckRequeueFalse,
+    RejectRequeueTrue,
+    RejectRequeueFalse,
+}
+
+#[derive(Deserialize)]
+struct Wish {
+    #[serde(deserialize_with = "loose")]
+    count: usize,
+    ackmode: AckMode,
+    #[serde(default)]
+    encoding: Encoding,
+    #[serde(default, deserialize_with = "loose")]
+    truncate: Option<usize>,
+}
+
+#[derive(Serialize)]
+struct MessageView {
+    payload_bytes: usize,
+    redelivered: bool,
+    exchange: Name,
+    routing_key: Name,
+    message_count: u32,
+    properties: PropertiesView,
+    payload: String,
+    payload_encoding: Encoding,
+}
+
+pub(super) async fn get(call: Call) -> Answer {
+    let queue = &call.read(|catalog| Ok(queues::find(&call, catalog)?.spec.name.clone()))?;
+    let wish: Wish = call.body()?;
+    let mut client = call.client().await?;
+    let (mut messages, mut held_bytes) = (Vec::new(), 0);
+    while messages.len() < wish.count && held_bytes < HTTP_BODY_BYTES {
+        let Method::BasicGetOk(BasicGetOk { redelivered, exchange, routing_key, message_count, .. }) =
+            client.call(BasicGet { queue, ..Default::default() }).await?
+        else {
+            break;
+        };
+        let (exchange, routing_key) = (text(exchange), text(routing_key));
+        let (properties, body) = client.receive_content().await?;
+        let shown = &body[..body.len().min(wish.truncate.unwrap_or(usize::MAX))];
+        let (payload, payload_encoding) = match str::from_utf8(shown) {
+            Ok(text) if wish.encoding == Encoding::String => (text.to_owned(), Encoding::String),
+            _ => (BASE64_STANDARD.encode(shown), Encoding::Base64),
+        };
+        held_bytes += size_of::<MessageView>() + properties.len() + payload.len();
+        messages.push(MessageView {
+            payload_bytes: body.len(),
+            redelivered,
+            exchange,
+            routing_key,
+            message_count,
+            properties: PropertiesView::of(Properties::decode(&properties).unwrap_or_default()),
+            payload,
+            payload_encoding,
+        });
+    }
+    let (delivery_tag, multiple) = (0, true);
+    match wish.ackmode {
+        AckMode::AckRequeueFalse => client.send(BasicAck { delivery_tag, multiple }),
+        mode => {
+            client.send(BasicNack { delivery_tag, multiple, requeue: !matches!(mode, AckMode::RejectRequeueFalse) })
+        }
+    }
+    client.close().await?;
+    reply(messages)
+}

@@ -1,0 +1,149 @@
+//! `/api/queues`.
+
+use serde::{Deserialize, Serialize};
+
+use super::call::{Call, done, found, stored};
+use super::connections::{self, ConsumerView};
+use super::failure::Answer;
+use super::figures::{self, Depth, MessageStats, Totals};
+use super::json::{Fields, Name, loose};
+use crate::amqp::method::{QueueDeclare, QueueDelete, QueuePurge};
+use crate::catalog::{Catalog, QueueEntry, QueueSpec, REPLY_TO};
+use crate::model::{DeliveryLimit, QueueId, QueueType};
+
+pub(super) const TYPE: &str = "x-queue-type";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct QueueDefinition {
+    pub name: Name,
+    pub vhost: Name,
+    #[serde(deserialize_with = "loose")]
+    pub durable: bool,
+    #[serde(deserialize_with = "loose")]
+    pub auto_delete: bool,
+    pub arguments: Fields,
+}
+
+impl QueueDefinition {
+    /// Always names its type, so that it means the same whatever the default is.
+    pub fn of(spec: &QueueSpec) -> Self {
+        let others = spec.arguments.as_table().iter().filter(|(key, _)| *key != TYPE.as_bytes());
+        let arguments = Fields(others.chain([(TYPE.as_bytes(), type_name(spec).into())]).collect());
+        let QueueSpec { ref name, ref vhost, durable, auto_delete, .. } = *spec;
+        Self { name: name.into(), vhost: vhost.into(), durable, auto_delete, arguments }
+    }
+}
+
+fn type_name(spec: &QueueSpec) -> &'static str {
+    if spec.kind() == QueueType::Quorum { "quorum" } else { "classic" }
+}
+
+/// Direct reply-to works by queues that nobody has declared.
+pub(super) fn is_shown(queue: &QueueEntry) -> bool {
+    !queue.spec.name.starts_with(REPLY_TO)
+}
+
+/// The queue in the path.
+pub(super) fn find<'c>(call: &Call, catalog: &'c Catalog) -> Answer<&'c QueueEntry> {
+    found(catalog.queue_named(call.vhost(catalog)?, &call.target.name).filter(|queue| is_shown(queue)))
+}
+
+#[derive(Serialize)]
+struct QueueView {
+    #[serde(flatten)]
+    definition: QueueDefinition,
+    r#type: &'static str,
+    exclusive: bool,
+    node: Name,
+    state: &'static str,
+    policy: Option<Name>,
+    operator_policy: Option<Name>,
+    effective_policy_definition: Fields,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    delivery_limit: Option<serde_json::Value>,
+    consumers: u64,
+    memory: u64,
+    #[serde(flatten)]
+    depth: Depth,
+    message_bytes_ready: u64,
+    #[serde(skip_serializing_if = "MessageStats::is_empty")]
+    message_stats: MessageStats,
+}
+
+async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
+    let reports = figures::of_queues(&call.broker, ids).await;
+    let catalog = call.broker.catalog();
+    let views = ids.iter().zip(reports).filter_map(|(&id, report)| {
+        let (queue, report, mut totals) = (catalog.queue(id)?, report?, Totals::default());
+        totals.add(&report);
+        let [policy, operator_policy] = catalog.policies_of(queue).map(|policy| Some(Name::from(&policy?.name)));
+        let delivery_limit = || match catalog.settings_of(queue).delivery_limit {
+            Some(DeliveryLimit::Always(limit) | DeliveryLimit::IfRouted(limit)) => limit.into(),
+            None => "unlimited".into(),
+        };
+        Some(QueueView {
+            definition: QueueDefinition::of(&queue.spec),
+            r#type: type_name(&queue.spec),
+            exclusive: queue.spec.owner.is_some(),
+            node: call.api.node.clone(),
+            state: "running",
+            policy,
+            operator_policy,
+            effective_policy_definition: Fields(catalog.effective_definition(queue)),
+            delivery_limit: (queue.spec.kind() == QueueType::Quorum).then(delivery_limit),
+            consumers: totals.consumers,
+            memory: report.memory_bytes,
+            depth: totals.depth,
+            message_bytes_ready: report.ready_bytes,
+            message_stats: totals.message_stats,
+        })
+    });
+    views.collect()
+}
+
+pub(super) async fn list(call: Call) -> Answer {
+    let (ids, page) = call.read(|catalog| {
+        let scope = call.scope(catalog)?;
+        let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost) && is_shown(queue));
+        let mut queues: Vec<_> = shown.map(|queue| (&*queue.spec.vhost, &*queue.spec.name, queue.id)).collect();
+        let page = call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?;
+        Ok((queues.iter().map(|queue| queue.2).collect::<Vec<_>>(), page))
+    })?;
+    call.listing.finish(views(&call, &ids).await, page)
+}
+
+pub(super) async fn show(call: Call) -> Answer {
+    #[derive(Serialize)]
+    struct Detailed {
+        #[serde(flatten)]
+        queue: QueueView,
+        consumer_details: Vec<ConsumerView>,
+    }
+    let id = call.read(|catalog| Ok(find(&call, catalog)?.id))?;
+    let queue = found(views(&call, &[id]).await.pop())?;
+    let consumer_details =
+        if queue.consumers == 0 { Vec::new() } else { connections::consumers_of(&call, |queue| queue.id == id).await };
+    call.listing.one(Detailed { queue, consumer_details })
+}
+
+pub(super) async fn declare(call: Call) -> Answer {
+    let existed = call.read(|catalog| Ok(catalog.queue_named(call.vhost(catalog)?, &call.target.name).is_some()))?;
+    let (QueueDefinition { durable, auto_delete, arguments, .. }, queue) = (call.body()?, &call.name()?);
+    let declare = QueueDeclare { queue, durable, auto_delete, arguments: arguments.0.as_table(), ..Default::default() };
+    call.client().await?.only(declare).await?;
+    stored(existed)
+}
+
+pub(super) async fn delete(call: Call) -> Answer {
+    call.read(|catalog| find(&call, catalog).map(drop))?;
+    let (if_empty, if_unused) = (call.conditions.if_empty, call.conditions.if_unused);
+    call.client().await?.only(QueueDelete { queue: &call.name()?, if_empty, if_unused, ..Default::default() }).await?;
+    done()
+}
+
+pub(super) async fn purge(call: Call) -> Answer {
+    call.read(|catalog| find(&call, catalog).map(drop))?;
+    call.client().await?.only(QueuePurge { queue: &call.name()?, ..Default::default() }).await?;
+    done()
+}
