@@ -19,7 +19,9 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'
 #[serde(rename_all = "lowercase")]
 pub(super) enum Kind {
     #[default]
+    #[serde(alias = "q")]
     Queue,
+    #[serde(alias = "e")]
     Exchange,
 }
 

@@ -102,7 +102,11 @@ pub(super) type Scope = ahash::HashSet<VhostId>;
 impl Call {
     pub fn body<T: DeserializeOwned>(&self) -> Answer<T> {
         json::parse(&self.body).map_err(|error| {
-            if error.is_data() { Failure::bad_request(error) } else { Failure::bad_request("not_json") }
+            if error.is_data() {
+                Failure::bad_request(error)
+            } else {
+                Failure::bad_request(format!("not_json: {error}"))
+            }
         })
     }
 

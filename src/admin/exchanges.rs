@@ -71,8 +71,9 @@ pub(super) async fn show(call: Call) -> Answer {
 
 pub(super) async fn declare(call: Call) -> Answer {
     let exchange = &named(&call.target.name)?;
-    let existed =
-        call.read(|catalog| Ok(catalog.find_exchange(call.vhost(catalog)?, exchange.as_bytes()).is_some()))?;
+    let existed = call
+        .read(|catalog| Ok(catalog.find_exchange(call.vhost(catalog)?, exchange.as_bytes()).is_some()))
+        .map_err(|failure| failure.if_missing("vhost_not_found"))?;
     let definition @ ExchangeDefinition { durable, auto_delete, internal, .. } = call.body()?;
     let (kind, arguments) = (definition.type_name(), definition.arguments.0.as_table());
     let declare = ExchangeDeclare { exchange, kind, durable, auto_delete, internal, arguments, ..Default::default() };

@@ -34,6 +34,11 @@ impl Failure {
         Self::new(StatusCode::NOT_FOUND, "Object Not Found", "Not Found")
     }
 
+    /// For a route that acts on something, where that is missing.
+    pub fn if_missing(self, reason: &str) -> Self {
+        if self.status == StatusCode::NOT_FOUND { Self::new(self.status, "not_found", reason) } else { self }
+    }
+
     pub fn unavailable(reason: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "service_unavailable", reason)
     }

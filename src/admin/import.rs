@@ -14,7 +14,7 @@ use super::failure::{Answer, Failure};
 use super::json::{self, Name};
 use super::policies::PolicyDefinition;
 use super::queues::{QueueDefinition, TYPE};
-use super::vhosts::{VhostDefinition, set_limit};
+use super::vhosts::{MAX_QUEUES, VhostDefinition, set_limit};
 use crate::amqp::{Exception, TableBuf};
 use crate::catalog::{
     BindingSpec, Catalog, Change, DEFAULT_VHOST, DestinationName, ExchangeSpec, GUEST, Policy, QueueSpec, Quotas,
@@ -130,6 +130,13 @@ impl Plan {
         all.permissions.into_iter().try_for_each(|permission| self.add(Change::PutPermission(permission.into())))?;
         all.policies.into_iter().try_for_each(|policy| self.add_policy(policy.into_policy(false)))?;
         all.exchanges.into_iter().try_for_each(|exchange| self.add_exchange(exchange))?;
+        // A limit on queues that the file replaces must not keep the file's queues out.
+        let parameters = all.parameters.iter().filter(|parameter| parameter.component == LIMITS_COMPONENT);
+        let limited = (parameters.filter(|one| one.value.get(MAX_QUEUES).is_some()).map(|one| &one.vhost))
+            .chain(all.vhosts.iter().filter(|one| one.limits.contains_key(MAX_QUEUES)).map(|one| &one.name));
+        for vhost in limited {
+            self.add_limits(vhost, &Map::from_iter([(MAX_QUEUES.to_owned(), Value::from(-1))]))?;
+        }
         all.queues.into_iter().try_for_each(|queue| self.add_queue(queue))?;
         all.bindings.into_iter().try_for_each(|binding| self.add_binding(binding))?;
         all.vhosts.iter().try_for_each(|vhost| self.add_limits(&vhost.name, &vhost.limits))?;

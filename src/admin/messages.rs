@@ -67,7 +67,9 @@ struct Publication {
 }
 
 pub(super) async fn publish(call: Call) -> Answer {
-    let exchange = call.read(|catalog| Ok(exchanges::find(&call, catalog, &call.target.name)?.spec.name.clone()))?;
+    let exchange = call
+        .read(|catalog| Ok(exchanges::find(&call, catalog, &call.target.name)?.spec.name.clone()))
+        .map_err(|failure| failure.if_missing("exchange_not_found"))?;
     let Publication { routing_key, properties, payload, payload_encoding } = call.body()?;
     let properties = PropertiesView::deserialize(Value::Object(properties)).map_err(Failure::bad_request)?;
     let body = match payload_encoding {
@@ -124,7 +126,9 @@ struct MessageView {
 }
 
 pub(super) async fn get(call: Call) -> Answer {
-    let queue = &call.read(|catalog| Ok(queues::find(&call, catalog)?.spec.name.clone()))?;
+    let queue = &call
+        .read(|catalog| Ok(queues::find(&call, catalog)?.spec.name.clone()))
+        .map_err(|failure| failure.if_missing("queue_not_found"))?;
     let wish: Wish = call.body()?;
     let mut client = call.client().await?;
     let (mut messages, mut held_bytes) = (Vec::new(), 0);

@@ -142,6 +142,11 @@ pub(super) async fn overview(call: Call) -> Answer {
         ];
         overview["churn_rates"] = shards.rates(&churn).into();
         let listener = |(protocol, address): (_, SocketAddr)| json!({ "node": node, "protocol": protocol, "ip_address": address.ip(), "port": address.port() });
+        let context = |(service, address): &(Service, SocketAddr)| {
+            let description = if *service == Service::Metrics { "Metrics" } else { "Management API" };
+            json!({ "node": node, "description": description, "path": "/", "port": address.port().to_string() })
+        };
+        overview["contexts"] = call.api.listeners.iter().map(context).collect();
         overview["listeners"] = listeners(&call).into_iter().map(listener).collect();
     }
     call.listing.one(overview)

@@ -128,7 +128,9 @@ pub(super) async fn show(call: Call) -> Answer {
 }
 
 pub(super) async fn declare(call: Call) -> Answer {
-    let existed = call.read(|catalog| Ok(catalog.queue_named(call.vhost(catalog)?, &call.target.name).is_some()))?;
+    let existed = call
+        .read(|catalog| Ok(catalog.queue_named(call.vhost(catalog)?, &call.target.name).is_some()))
+        .map_err(|failure| failure.if_missing("vhost_not_found"))?;
     let (QueueDefinition { durable, auto_delete, arguments, .. }, queue) = (call.body()?, &call.name()?);
     let declare = QueueDeclare { queue, durable, auto_delete, arguments: arguments.0.as_table(), ..Default::default() };
     call.client().await?.only(declare).await?;

@@ -61,7 +61,7 @@ impl UserDefinition {
         let password = match (&self.password, &self.argon2_hash, &self.password_hash) {
             (Some(password), ..) if password.is_empty() => Password::None,
             (Some(password), ..) => broker.hash_password(password.as_bytes()).await,
-            (_, Some(hash), _) => argon2(hash)?,
+            (_, Some(hash), digest) if digest.as_ref().is_none_or(String::is_empty) => argon2(hash)?,
             (_, _, Some(hash)) => digest(hash, self.hashing_algorithm.as_deref())?,
             _ => broker.catalog().user(&self.name).map_or(Password::None, |user| user.password.clone()),
         };

@@ -13,6 +13,7 @@ use super::figures::{self, Totals};
 use super::json::{Name, Tags, loose, object};
 use crate::catalog::{Change, Permission, Quotas, VhostId, VhostSpec};
 
+pub(super) const MAX_QUEUES: &str = "max-queues";
 /// The one limit that RabbitMQ doesn't have.
 pub(super) const MAX_CHANNELS: &str = "max-channels";
 
@@ -65,7 +66,7 @@ impl VhostDefinition {
 
 fn slots(quotas: &mut Quotas) -> [(&'static str, &mut Option<u64>); 3] {
     let Quotas { connections, channels, queues } = quotas;
-    [("max-connections", connections), (MAX_CHANNELS, channels), ("max-queues", queues)]
+    [("max-connections", connections), (MAX_CHANNELS, channels), (MAX_QUEUES, queues)]
 }
 
 pub(super) fn limits_of(mut quotas: Quotas) -> Map<String, Value> {

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::http::with_api;
-use crate::support::*;
 
 #[test]
 fn policies_reach_a_live_queue_and_leave_it_again() {
@@ -67,6 +66,8 @@ fn a_virtual_host_keeps_to_its_limits() {
         // The API's own connections don't count.
         let _only = broker.channel();
         assert_eq!(["a", "b"].map(|name| api.status("PUT", &format!("queues/%2F/{name}"), Value::Null)), [201, 400]);
+        let vhost = json!({ "name": "/", "limits": { "max-queues": 2 } });
+        api.post("definitions", json!({ "vhosts": [vhost], "queues": [{ "vhost": "/", "name": "imported" }] }));
         api.delete("vhost-limits/%2F/max-queues");
         api.put("queues/%2F/b", Value::Null);
         assert_eq!(api.get("vhost-limits"), json!([{ "vhost": "/", "value": { "max-connections": 1 } }]));
