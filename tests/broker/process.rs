@@ -276,7 +276,7 @@ fn missing_io_uring_is_named_with_its_remedy(broker: &Broker) {
 
 #[apply(on_shardmq)]
 fn connections_beyond_the_descriptors_are_refused_and_others_go_on(broker: &Broker) {
-    let second = Second::under_limit(&format!("--nofile={}", 48 * broker.shards()), broker.shards());
+    let second = Second::under_limit(&format!("--nofile={}", 16 + 48 * broker.shards()), broker.shards());
     second.address();
     let room =
         second.process.events().iter().find_map(|event| event["fields"]["connections"].as_u64()).unwrap() as usize;
