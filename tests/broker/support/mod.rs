@@ -64,6 +64,7 @@ pub fn eventually<T: PartialEq + Debug>(expected: T, mut probe: impl FnMut() -> 
 /// the broker, so that a wrong one shows.
 pub fn reply_text(code: u16, detail: &str) -> String {
     let name = match code {
+        320 => "CONNECTION_FORCED",
         403 => "ACCESS_REFUSED",
         404 => "NOT_FOUND",
         405 => "RESOURCE_LOCKED",

@@ -80,21 +80,36 @@ impl Content {
     }
 }
 
-pub struct Raw {
-    socket: TcpStream,
+pub struct Raw<S = TcpStream> {
+    socket: S,
     unread: Vec<u8>,
 }
 
-/// Getting connected.
 impl Raw {
     pub fn connect(address: SocketAddr) -> Self {
+        Self::connect_through(address, |socket| socket)
+    }
+
+    /// Under a layer such as TLS.
+    pub fn connect_through<S>(address: SocketAddr, layer: impl FnOnce(TcpStream) -> S) -> Raw<S> {
         let socket = TcpStream::connect_timeout(&address, PATIENCE).expect("the broker listens");
         socket.set_nodelay(true).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.set_write_timeout(Some(PATIENCE)).unwrap();
-        Self { socket, unread: Vec::new() }
+        Raw { socket: layer(socket), unread: Vec::new() }
     }
 
+    /// Ends the input, and waits until the broker has dealt with all of it and closed the socket.
+    #[track_caller]
+    pub fn hang_up(self) {
+        // This fails if the broker was first.
+        let _ = self.socket.shutdown(Shutdown::Write);
+        self.remaining_bytes();
+    }
+}
+
+/// Getting connected.
+impl<S: Read + Write> Raw<S> {
     /// Logs in as guest, and opens the connection and channel 1.
     #[track_caller]
     pub fn opened(self) -> Self {
@@ -132,7 +147,7 @@ impl Raw {
 }
 
 /// Sending.
-impl Raw {
+impl<S: Read + Write> Raw<S> {
     #[track_caller]
     pub fn write(&mut self, bytes: &[u8]) {
         self.socket.write_all(bytes).expect("the broker reads");
@@ -178,7 +193,7 @@ impl Raw {
 }
 
 /// Receiving.
-impl Raw {
+impl<S: Read + Write> Raw<S> {
     /// The next frame, or `None` if the broker has closed the socket.
     #[track_caller]
     pub fn frame(&mut self) -> Option<Received> {
@@ -200,14 +215,6 @@ impl Raw {
     pub fn remaining_bytes(mut self) -> Vec<u8> {
         while self.read_more() {}
         self.unread
-    }
-
-    /// Ends the input, and waits until the broker has dealt with all of it and closed the socket.
-    #[track_caller]
-    pub fn hang_up(self) {
-        // This fails if the broker was first.
-        let _ = self.socket.shutdown(Shutdown::Write);
-        self.remaining_bytes();
     }
 
     #[track_caller]

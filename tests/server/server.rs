@@ -1,0 +1,203 @@
+//! A broker with all its listeners on free ports, and the ways to set it up.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+
+use base64::prelude::*;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::client::{Client, password_of};
+use crate::support::process::{self, BINARY, Process};
+use crate::support::{PATIENCE, Raw};
+
+pub const SHARDS: usize = 3;
+/// Patterns for configure, write and read.
+pub type Rights<'a> = [&'a str; 3];
+pub const EVERYTHING: Rights = [".*"; 3];
+
+pub struct Server {
+    process: Option<Process>,
+    folder: TempDir,
+}
+
+/// The process.
+impl Server {
+    pub fn stopped() -> Self {
+        Self { process: None, folder: TempDir::new().unwrap() }
+    }
+
+    #[track_caller]
+    pub fn with(flags: &[&str]) -> Self {
+        let mut server = Self::stopped();
+        server.start(server.command().args(flags));
+        server
+    }
+
+    /// Writes a file beside the data folder, where the broker runs.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    /// Names no AMQP address and no number of shards.
+    pub fn bare_command(&self) -> Command {
+        let mut command = process::command(BINARY);
+        command.current_dir(self.folder.path()).args(["--data-dir", "data", "--log-format", "json"]);
+        command.args(["--http-listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
+        command
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = self.bare_command();
+        command.args(["--listen", "127.0.0.1:0", "--shards", &SHARDS.to_string()]);
+        command
+    }
+
+    /// Stops the broker first if it runs.
+    #[track_caller]
+    pub fn start(&mut self, command: &mut Command) {
+        self.stop();
+        self.process = Some(Process::spawn(command));
+        self.await_event("listening");
+    }
+
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.start(&mut self.command());
+    }
+
+    #[track_caller]
+    pub fn crash_and_restart(&mut self) {
+        drop(self.process.take());
+        self.restart();
+    }
+
+    /// Expects a clean exit, and returns the whole log.
+    #[track_caller]
+    pub fn stop(&mut self) -> String {
+        let Some(mut process) = self.process.take() else { return String::new() };
+        process.signal(Signal::TERM);
+        assert!(process.exit_status().success());
+        process.log().join("\n")
+    }
+
+    pub fn process(&self) -> &Process {
+        self.process.as_ref().expect("the broker was started")
+    }
+
+    /// The fields of the first event with this message.
+    #[track_caller]
+    pub fn await_event(&self, message: &str) -> Value {
+        let find = || self.process().events().into_iter().find(|event| event["fields"]["message"] == message);
+        crate::support::eventually(true, || find().is_some());
+        find().unwrap()["fields"].take()
+    }
+
+    #[track_caller]
+    pub fn address(&self, announcement: &str) -> SocketAddr {
+        self.await_event(announcement)["address"].as_str().unwrap().parse().unwrap()
+    }
+}
+
+/// A broker must live through its test.
+impl Drop for Server {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.stop();
+        }
+    }
+}
+
+/// Runs a command that must not start a broker, and returns all that it says.
+#[track_caller]
+pub fn refusal_to_start(command: &mut Command) -> String {
+    let mut process = Process::spawn(command);
+    let status = process.exit_status();
+    assert!(matches!(status.code(), Some(1 | 2)), "{status}");
+    process.log().join("\n")
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Its clients.
+impl Server {
+    pub fn socket(&self) -> Raw {
+        Raw::connect(self.address("listening"))
+    }
+
+    /// With channel 1 open.
+    #[track_caller]
+    pub fn connect(&self, user: &str, vhost: &str) -> Raw {
+        self.socket().enter(user, vhost).expect("the user may connect")
+    }
+
+    #[track_caller]
+    pub fn accepts(&self, user: &str, password: &str) -> bool {
+        self.socket().tries(user, password)
+    }
+
+    /// The body of a success, which it must be.
+    #[track_caller]
+    pub fn http(&self, announcement: &str, method: &str, path: &str, body: &str) -> String {
+        let mut socket = TcpStream::connect(self.address(announcement)).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let (login, length) = (BASE64_STANDARD.encode("guest:guest"), body.len());
+        let request = format!(
+            "{method} {path} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Basic {login}\r\n\
+             Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+        socket.write_all(request.as_bytes()).unwrap();
+        let mut answer = String::new();
+        socket.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with("HTTP/1.0 2"), "{method} {path}: {answer}");
+        answer.split_once("\r\n\r\n").unwrap().1.to_owned()
+    }
+}
+
+/// What guest does over the API.
+impl Server {
+    #[track_caller]
+    pub fn put(&self, path: &str, body: Value) {
+        self.http("listening for HTTP", "PUT", &format!("/api/{path}"), &body.to_string());
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        self.http("listening for HTTP", "DELETE", &format!("/api/{path}"), "");
+    }
+
+    /// Guest may do everything in it.
+    #[track_caller]
+    pub fn add_vhost(&self, name: &str) {
+        self.put(&format!("vhosts/{name}"), json!({}));
+        self.grant("guest", name, EVERYTHING);
+    }
+
+    /// With the password that [`password_of`] gives, under a hash that is quick to check.
+    #[track_caller]
+    pub fn put_user(&self, name: &str, tags: &str) {
+        let hash = [&b"salt"[..], &Sha256::digest(format!("salt{}", password_of(name)))].concat();
+        self.put(&format!("users/{name}"), json!({ "password_hash": BASE64_STANDARD.encode(hash), "tags": tags }));
+    }
+
+    #[track_caller]
+    pub fn add_user(&self, name: &str, vhost: &str, rights: Rights) {
+        self.put_user(name, "");
+        self.grant(name, vhost, rights);
+    }
+
+    #[track_caller]
+    pub fn grant(&self, user: &str, vhost: &str, [configure, write, read]: Rights) {
+        let path = format!("permissions/{}/{user}", vhost.replace('/', "%2F"));
+        self.put(&path, json!({ "configure": configure, "write": write, "read": read }));
+    }
+}
