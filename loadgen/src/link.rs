@@ -11,6 +11,7 @@ use shardmq::amqp::{FRAME_MIN_BYTES, Frame, FrameKind, LongStr, PROTOCOL_HEADER,
 
 use crate::endpoint::Endpoint;
 use crate::placement::Landing;
+use crate::tls::Session;
 use crate::wire::{FRAME_MAX_BYTES, Wire};
 
 pub const CHANNEL: u16 = 1;
@@ -47,6 +48,11 @@ impl Link {
             heartbeat_interval: Duration::ZERO,
             last_heartbeat: Instant::now(),
         };
+        if let Some(name) = endpoint.tls_name.clone() {
+            let config = endpoint.trust.clone().context("an amqps:// URL needs --tls-ca")?;
+            link.wire.tls =
+                Some(Session::open(config, name, &link.wire.socket).context("the TLS handshake failed")?.into());
+        }
         link.shake_hands(endpoint).context("the AMQP handshake failed")?;
         Ok(link)
     }

@@ -12,6 +12,7 @@ mod requests;
 mod scenario;
 mod settings;
 mod suite;
+mod tls;
 mod topology;
 mod wire;
 
@@ -51,7 +52,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     match command {
-        Command::Run(suite) => return Ok(if suite.run()? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        Command::Run(mut suite) => return Ok(if suite.run()? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         Command::List => {
             scenario::all().iter().for_each(|scenario| println!("{:15} {}", scenario.name, scenario.about));
             println!("{:15} backlog-fill, then backlog-drain", "backlog");

@@ -21,16 +21,19 @@ use crate::placement::Layout;
 use crate::report::{self, Faults, Row};
 use crate::scenario::{self, Scenario};
 use crate::settings::{Load, Overrides, Phase};
-use crate::{flow, requests};
+use crate::{flow, requests, tls};
 
 #[derive(Args, Debug)]
 pub struct Suite {
     /// The loads to run; `list` shows them
     #[arg(default_value = "work")]
     scenarios: Vec<String>,
-    /// A broker, as amqp://user:password@host:port/vhost#label. Repeat it to compare brokers
+    /// A broker, as amqp[s]://user:password@host:port/vhost#label. Repeat it to compare brokers
     #[arg(long, short, required = true, env = "AMQP_URL", hide_env_values = true)]
     url: Vec<Endpoint>,
+    /// The authorities to trust for amqps, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
     /// The broker's process, to measure its CPU and memory: one for each URL, 0 where there is none
     #[arg(long)]
     pid: Vec<i32>,
@@ -49,7 +52,11 @@ pub struct Suite {
 
 impl Suite {
     /// Returns whether every message arrived once and in order.
-    pub fn run(&self) -> Result<bool> {
+    pub fn run(&mut self) -> Result<bool> {
+        if let Some(path) = &self.tls_ca {
+            let trust = tls::trusting(path).with_context(|| format!("can't use {}", path.display()))?;
+            self.url.iter_mut().for_each(|endpoint| endpoint.trust = Some(trust.clone()));
+        }
         let groups = self.scenarios.iter().map(|name| self.steps(name)).collect::<Result<Vec<_>>>()?;
         let brokers = self.brokers()?;
         let json_only = self.json.as_ref().is_some_and(|path| path.as_os_str() == "-");

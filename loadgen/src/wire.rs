@@ -9,6 +9,8 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use shardmq::amqp::{Frame, FrameKind};
 
+use crate::tls::Session;
+
 /// The largest frame that is asked for or offered: RabbitMQ's default.
 pub const FRAME_MAX_BYTES: usize = 128 << 10;
 /// One read or write: large enough to hide the system call, small enough to stay in the L2 cache.
@@ -45,8 +47,8 @@ impl Inbox {
         self.start = self.end - length;
     }
 
-    fn fill(&mut self, mut socket: &TcpStream) -> io::Result<usize> {
-        let wanted = self.read_bytes.max(SMALL_BYTES);
+    /// Space for `wanted` bytes after the unread ones.
+    fn room(&mut self, wanted: usize) -> &mut [u8] {
         let unread = self.end - self.start;
         // Part of a large message is moved only after several times as much has been read.
         if self.start > 0 && (unread <= SMALL_BYTES || self.start >= 4 * unread) {
@@ -56,7 +58,17 @@ impl Inbox {
         if self.bytes.len() < self.end + wanted {
             self.bytes.resize(self.end + wanted, 0);
         }
-        let length = socket.read(&mut self.bytes[self.end..][..wanted])?;
+        &mut self.bytes[self.end..][..wanted]
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) {
+        self.room(bytes.len()).copy_from_slice(bytes);
+        self.end += bytes.len();
+    }
+
+    pub fn fill(&mut self, mut socket: &TcpStream) -> io::Result<usize> {
+        let wanted = self.read_bytes.max(SMALL_BYTES);
+        let length = socket.read(self.room(wanted))?;
         self.end += length;
         if length == wanted {
             self.read_bytes = CHUNK_BYTES.min(2 * wanted);
@@ -67,6 +79,7 @@ impl Inbox {
 
 pub struct Wire {
     pub socket: TcpStream,
+    pub tls: Option<Box<Session>>,
     pub inbox: Inbox,
     /// Whole frames to send. Append only.
     pub out: Vec<u8>,
@@ -79,12 +92,24 @@ pub struct Wire {
 impl Wire {
     pub fn new(socket: TcpStream) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        Ok(Self { socket, inbox: Inbox::default(), out: Vec::new(), sent_bytes: 0, full: false, awaits_room: false })
+        Ok(Self {
+            socket,
+            tls: None,
+            inbox: Inbox::default(),
+            out: Vec::new(),
+            sent_bytes: 0,
+            full: false,
+            awaits_room: false,
+        })
     }
 
     /// Reads once. False if nothing came, at once or within a blocking socket's timeout.
     pub fn read(&mut self) -> io::Result<bool> {
-        match self.inbox.fill(&self.socket) {
+        let result = match &mut self.tls {
+            None => self.inbox.fill(&self.socket),
+            Some(tls) => tls.read(&self.socket, &mut self.inbox),
+        };
+        match result {
             Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "the other side closed the connection")),
             Ok(_) => Ok(true),
             Err(error) if error.kind() == ErrorKind::Interrupted => self.read(),
@@ -96,16 +121,18 @@ impl Wire {
     /// Writes once: `first`, then `out`. Returns how much of `first` went.
     pub fn write(&mut self, first: &[u8]) -> io::Result<usize> {
         let rest = &self.out[self.sent_bytes..];
-        let result = match (first, rest) {
-            ([], []) => return Ok(0),
-            ([], only) | (only, []) => self.socket.write(only),
-            _ => self.socket.write_vectored(&[IoSlice::new(first), IoSlice::new(rest)]),
+        let both = [IoSlice::new(first), IoSlice::new(rest)];
+        let result = match (&mut self.tls, first, rest) {
+            (Some(tls), ..) => tls.write(&both, &self.socket),
+            (None, [], []) => return Ok(0),
+            (None, [], only) | (None, only, []) => self.socket.write(only),
+            (None, ..) => self.socket.write_vectored(&both),
         };
         let length = match result {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => 0,
             other => other?,
         };
-        self.full = length < first.len() + rest.len();
+        self.full = length < first.len() + rest.len() || self.tls.as_ref().is_some_and(|tls| tls.has_output());
         self.sent_bytes += length.saturating_sub(first.len());
         if self.sent_bytes >= 4 * (self.out.len() - self.sent_bytes) {
             self.out.drain(..mem::take(&mut self.sent_bytes));
