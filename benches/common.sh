@@ -108,8 +108,12 @@ stop_servers() {
     rm -rf "$servers"
 }
 
+# start_shardmq SHARDS [FLAG...]: flags take the place of the plain listener's, and must listen on `port`.
 start_shardmq() {
-    start shardmq "$port" "$bin_dir/shardmq" --listen "127.0.0.1:$port" --shards "$1" --data-dir "$servers/shardmq" \
+    local shards=$1
+    shift
+    (($#)) || set -- --listen "127.0.0.1:$port"
+    start shardmq "$port" "$bin_dir/shardmq" "$@" --shards "$shards" --data-dir "$servers/shardmq" \
         --http-listen off --metrics-listen off
 }
 

@@ -1,11 +1,11 @@
 # Turns the results that compare.sh gathers into one table, and holds them against the targets.
 include "table" {search: "./"};
 
-# shardmq's rate as a multiple of RabbitMQ's.
+# shardmq's rate as a multiple of RabbitMQ's. Over TLS, where both wait for the same ciphers, it is 2 throughout.
 def rate_targets: {
   "firehose": 60, "work": 31, "durable": 26, "durable-wide": 24, "durable-single": 9, "fanout": 49, "topic": 60,
   "headers": 590, "many-queues": 56, "large": 2, "backlog-fill": 27, "backlog-drain": 51, "churn": 15
-};
+} | if ($ENV.tls // "") == "" then . else map_values(2) end;
 
 # The loads that should take a tenth of RabbitMQ's CPU time.
 def has_cpu_target: IN("priorities", "dead-letter", "requeue", "get", "transactions", "rpc", "binding-churn");
