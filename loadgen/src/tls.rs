@@ -82,3 +82,51 @@ impl Session {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::net::TcpListener;
+    use std::thread;
+
+    use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+    use super::*;
+    use crate::wire::{Poller, Wire};
+
+    #[test]
+    fn more_than_the_socket_holds_goes_there_and_back() {
+        const BYTES: usize = 12 << 20;
+        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed(["host".into()]).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, cert.pem()).unwrap();
+        let trust = trusting(file.path()).unwrap();
+        let config = ServerConfig::builder_with_provider(trust.crypto_provider().clone());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+        let config = config.with_single_cert(vec![cert.into()], signing_key.serialize_der().try_into().unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut wire = Wire::new(TcpStream::connect(listener.local_addr().unwrap()).unwrap()).unwrap();
+        let echo = thread::spawn(move || {
+            let connection = ServerConnection::new(config.unwrap().into()).unwrap();
+            let (mut stream, mut all) = (StreamOwned::new(connection, listener.accept()?.0), vec![0; BYTES]);
+            stream.read_exact(&mut all)?;
+            stream.write_all(&all).and_then(|()| stream.flush()).map(|()| stream)
+        });
+
+        wire.tls = Some(Session::open(trust, "host".try_into().unwrap(), &wire.socket).unwrap().into());
+        wire.socket.set_nonblocking(true).unwrap();
+        let mut poller = Poller::new().unwrap();
+        poller.add(&wire.socket, 0).unwrap();
+        let mut sent = vec![0; BYTES];
+        fastrand::Rng::with_seed(1).fill(&mut sent);
+        wire.out.clone_from(&sent);
+        while wire.inbox.unread().len() < BYTES {
+            wire.write(&[]).unwrap();
+            poller.follow(&mut wire, 0).unwrap();
+            assert!(poller.wait(Some(std::time::Duration::from_secs(20))).unwrap(), "the wire is stuck");
+            wire.read().unwrap();
+        }
+        assert!(wire.inbox.unread() == sent);
+        echo.join().unwrap().unwrap();
+    }
+}
