@@ -14,11 +14,16 @@ pub(super) fn run(options: &Options) -> Result<bool, StartError> {
     let administrator = options.first_administrator()?;
     let broker = Broker::start(options.config()?)?;
     let http = options.http_listeners()?;
-    if let Some((name, password)) = administrator {
-        block_on(replace_guest(broker.handle(), name.into(), &password));
-    }
+    let dismiss_guest = || {
+        administrator
+            .iter()
+            .for_each(|&(name, ref password)| block_on(replace_guest(broker.handle(), name.into(), password)))
+    };
+    // Before the import, which may give the administrator rights, and after it, as most exports have a guest.
+    dismiss_guest();
     if let Some(path) = &options.definitions {
         block_on(admin::import_file(broker.handle(), path))?;
+        dismiss_guest();
     }
     http.serve(broker.handle())?;
     let cleanly = broker.serve();
