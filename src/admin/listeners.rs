@@ -101,7 +101,7 @@ impl Listeners {
         let api = site(routes::routes(Api {
             broker: broker.clone(),
             listeners: self.0.iter().map(|&(service, address, _)| (service, address)).collect(),
-            node: Name(format!("shardmq@{}", sysinfo::System::host_name().unwrap_or_default()).into()),
+            node: Name(super::node::name().into()),
             vhost_edits: Default::default(),
         }));
         let metrics = site(metrics::routes().with_state(broker.clone()));

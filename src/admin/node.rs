@@ -31,6 +31,11 @@ const FEATURE_FLAGS: [(&str, &str); 3] = [
     ("virtual_host_metadata", "Virtual hosts have a description and tags"),
 ];
 
+/// Of the one node, and so of the cluster.
+pub(super) fn name() -> String {
+    format!("shardmq@{}", sysinfo::System::host_name().unwrap_or_default())
+}
+
 struct Shards(Vec<ShardReport>);
 
 impl Shards {

@@ -16,14 +16,12 @@ use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
 
+use super::figures;
 use crate::catalog::QueueSpec;
 use crate::model::ShardId;
 use crate::queue::QueueReport;
 use crate::runtime::{Handle, Load, ProcessUsage};
 use crate::shard::{Shard, ShardReport};
-
-/// How many queues a shard reports on between two turns.
-const QUEUES_AT_ONCE: usize = 500;
 
 pub(super) fn routes() -> Router<Arc<Handle>> {
     Router::new()
@@ -46,28 +44,16 @@ struct Snapshot {
     disk_free_limit_bytes: u64,
 }
 
-fn shard_ids(broker: &Handle) -> impl Iterator<Item = ShardId> + use<> {
-    ShardId::all(broker.facts.cpus.len())
-}
-
 async fn scrape_per_object(State(broker): State<Arc<Handle>>) -> impl IntoResponse {
-    let mut by_shard = vec![Vec::new(); shard_ids(&broker).count()];
-    broker.catalog().queues().for_each(|queue| by_shard[queue.id.shard.index()].push((queue.id, queue.spec.clone())));
-    let mut queues = Queues::new();
-    for (shard, owned) in shard_ids(&broker).zip(by_shard) {
-        for piece in owned.chunks(QUEUES_AT_ONCE).map(<[_]>::to_vec) {
-            let report = |shard: &mut Shard| -> Queues {
-                piece.into_iter().filter_map(|(id, spec)| Some((spec, shard.report_queue(id)?))).collect()
-            };
-            queues.extend(broker.ask(shard, report).await);
-        }
-    }
+    let (ids, specs): (Vec<_>, Vec<_>) = broker.catalog().queues().map(|queue| (queue.id, queue.spec.clone())).unzip();
+    let reports = figures::of_queues(&broker, &ids).await;
+    let queues = specs.into_iter().zip(reports).filter_map(|(spec, report)| Some((spec, report?))).collect();
     scrape(broker, Some(queues)).await
 }
 
 async fn scrape(broker: Arc<Handle>, queues: Option<Queues>) -> impl IntoResponse {
     let mut shards = Vec::new();
-    for shard in shard_ids(&broker) {
+    for shard in ShardId::all(broker.facts.cpus.len()) {
         shards.push(tokio::join!(broker.ask(shard, Shard::report), broker.load(shard)));
     }
     // Reading /proc and writing a page of many queues would hold up the API.

@@ -7,17 +7,11 @@ use prometheus_client::encoding::DescriptorEncoder;
 
 use super::page::{Page, only};
 use super::{Queues, Snapshot};
+use crate::admin::node::{self, PRODUCT_VERSION, RABBITMQ_VERSION};
 use crate::model::{QueueCounter, ShardCounter as Counter};
 use crate::queue::{Gauges, QueueReport};
 use crate::runtime::Load;
 use crate::shard::ShardReport;
-
-const CLUSTER_NAME: &str = "shardmq";
-const RABBITMQ_VERSION: &str = "4.2.5";
-
-fn node_name() -> String {
-    format!("shardmq@{}", sysinfo::System::host_name().unwrap_or_default())
-}
 
 /// A name, its meaning, and the source of its value.
 type Rows<T> = &'static [(&'static str, &'static str, T)];
@@ -123,13 +117,14 @@ impl Snapshot {
     }
 
     fn write_process(&self, page: &mut Page<'_>) -> fmt::Result {
+        let name = node::name();
         let identity = [
-            ("rabbitmq_node", &*node_name()),
-            ("rabbitmq_cluster", CLUSTER_NAME),
+            ("rabbitmq_node", &*name),
+            ("rabbitmq_cluster", &*name),
             ("rabbitmq_endpoint", if self.queues.is_some() { "per-object" } else { "aggregated" }),
         ];
         page.gauge("rabbitmq_identity_info", "The names that dashboards join on", [(identity, 1)])?;
-        let versions = [("rabbitmq_version", RABBITMQ_VERSION), ("shardmq_version", env!("CARGO_PKG_VERSION"))];
+        let versions = [("rabbitmq_version", RABBITMQ_VERSION), ("shardmq_version", PRODUCT_VERSION)];
         page.gauge("rabbitmq_build_info", "The version, and that of RabbitMQ which it matches", [(versions, 1)])?;
         [
             ("shardmq_uptime_seconds", "Time since the start", Some(self.uptime.as_secs())),
