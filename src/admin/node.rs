@@ -16,6 +16,7 @@ use super::figures::{self, Totals, put_reading};
 use super::{Service, connections, queues};
 use crate::connection::Transport;
 use crate::model::{Reading, ShardCounter, ShardId};
+use crate::runtime::ProcessUsage;
 use crate::shard::ShardReport;
 
 /// The release of RabbitMQ whose API this one follows. Tools choose what to ask by it.
@@ -157,24 +158,18 @@ pub(super) async fn overview(call: Call) -> Answer {
     call.listing.one(overview)
 }
 
-fn resident_bytes() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next())?;
-    Some(kib.parse::<u64>().ok()? * 1024)
-}
-
 async fn node(call: &Call) -> Answer<Value> {
-    let (shards, facts) = (Shards::ask(call).await, &call.broker.facts);
+    let (shards, facts, usage) = (Shards::ask(call).await, &call.broker.facts, ProcessUsage::measure());
     Ok(json!({
         "name": call.api.node, "type": "disc", "running": true, "being_drained": false, "partitions": [],
         "os_pid": std::process::id().to_string(),
         "uptime": facts.started.elapsed().as_millis() as u64,
         "processors": facts.cpus.len(),
-        "mem_used": resident_bytes(), "mem_limit": facts.memory_limit_bytes, "mem_alarm": false,
+        "mem_used": usage.resident_bytes, "mem_limit": facts.memory_limit_bytes, "mem_alarm": false,
         "disk_free": call.broker.disk_space()?.free_bytes, "disk_free_limit": facts.disk_free_limit_bytes,
         "disk_free_alarm": shards.alarms().next().is_some(),
-        "fd_used": std::fs::read_dir("/proc/self/fd").map(Iterator::count).ok(),
-        "fd_total": rustix::process::getrlimit(rustix::process::Resource::Nofile).current,
+        "fd_used": usage.open_files,
+        "fd_total": usage.open_files_limit,
         "sockets_used": shards.open(ShardCounter::ConnectionsOpened, ShardCounter::ConnectionsClosed),
         "sockets_total": facts.connection_limit,
         "rates_mode": "basic", "enabled_plugins": [], "applications": [],
