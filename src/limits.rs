@@ -37,9 +37,13 @@ pub const HTTP_CONNECTIONS_MAX: usize = 1024;
 /// How long an HTTP client may stay idle, take over a request's head, or leave an answer unread.
 pub const HTTP_PATIENCE_MS: u64 = 10_000;
 pub const HTTP_HEAD_BYTES: usize = 64 * KIB;
-/// A request's body, as in RabbitMQ. Also, getting messages stops at this much.
+/// A request's body. Parsed, JSON can take forty times its size.
+pub const HTTP_SMALL_BODY_BYTES: usize = 256 * KIB;
+/// Larger bodies that are held at a time.
+pub const HTTP_LARGE_BODIES: usize = 4;
+/// The body of a publish, as in RabbitMQ. Also, getting messages stops at this much.
 pub const HTTP_BODY_BYTES: usize = 20 * MIB;
-/// An administrator's, which may be the definitions of several 100,000 queues.
+/// The body of an import, which may define several 100,000 queues.
 pub const HTTP_IMPORT_BYTES: usize = 128 * MIB;
 /// How long a body may take to arrive, and a shard to answer for it.
 pub const HTTP_BODY_MS: u64 = 60_000;

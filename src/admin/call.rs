@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
-use axum::body::{Bytes, to_bytes};
+use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::Service;
@@ -20,7 +21,7 @@ use super::failure::{Answer, Failure};
 use super::json::{self, Name};
 use super::listing::Listing;
 use crate::catalog::{Catalog, Change, User, VhostId};
-use crate::limits::{HTTP_BODY_BYTES, HTTP_BODY_MS, HTTP_IMPORT_BYTES};
+use crate::limits::{HTTP_BODY_MS, HTTP_SMALL_BODY_BYTES};
 use crate::runtime::Handle;
 
 pub(super) struct Api {
@@ -29,6 +30,8 @@ pub(super) struct Api {
     pub node: Name,
     /// Held from reading a virtual host to writing it back: tools set its limits all at once.
     pub vhost_edits: tokio::sync::Mutex<()>,
+    /// Turns for the requests that may have a large body.
+    pub large_bodies: Arc<Semaphore>,
 }
 
 /// The parts of a path. Those that a route lacks are empty.
@@ -59,7 +62,12 @@ pub(super) struct Call {
     pub listing: Listing,
     pub conditions: Conditions,
     body: Bytes,
+    _turn: Option<OwnedSemaphorePermit>,
 }
+
+/// On a route that takes more than [`HTTP_SMALL_BODY_BYTES`].
+#[derive(Clone, Copy)]
+pub(super) struct BodyLimit(pub usize);
 
 impl FromRequest<Arc<Api>> for Call {
     type Rejection = Failure;
@@ -70,12 +78,24 @@ impl FromRequest<Arc<Api>> for Call {
         let Path(target) = Path::from_request_parts(&mut head, &()).await.map_err(Failure::bad_request)?;
         let Query(listing) = Query::try_from_uri(&head.uri).map_err(Failure::bad_request)?;
         let Query(conditions) = Query::try_from_uri(&head.uri).map_err(Failure::bad_request)?;
-        let limit = if Role::Administrator.is_held_by(&user) { HTTP_IMPORT_BYTES } else { HTTP_BODY_BYTES };
+        let limit = head.extensions.get().map_or(HTTP_SMALL_BODY_BYTES, |&BodyLimit(limit)| limit);
+        let is_small = limit == HTTP_SMALL_BODY_BYTES
+            || body.size_hint().upper().is_some_and(|size| size <= HTTP_SMALL_BODY_BYTES as u64);
+        let _turn = if is_small { None } else { api.large_bodies.clone().acquire_owned().await.ok() };
         let body = timeout(Duration::from_millis(HTTP_BODY_MS), to_bytes(body, limit))
             .await
             .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took too long"))?
             .map_err(|error| Failure::bad_request(format!("cannot read a body of up to {limit} bytes: {error}")))?;
-        Ok(Self { api: api.clone(), broker: api.broker.clone(), user, target, listing, conditions, body })
+        // The body may have taken a while.
+        if !api
+            .broker
+            .catalog()
+            .user(&user.name)
+            .is_some_and(|now| (&now.password, &now.tags) == (&user.password, &user.tags))
+        {
+            return Err(Failure::not_authorised("The user has changed since this request began"));
+        }
+        Ok(Self { api: api.clone(), broker: api.broker.clone(), user, target, listing, conditions, body, _turn })
     }
 }
 

@@ -1,5 +1,8 @@
 //! `/api/definitions`: RabbitMQ's file format, and exporting to it.
 
+use std::collections::BTreeMap;
+
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -30,6 +33,9 @@ pub(super) struct Parameter {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Definitions {
+    /// Sections that have no effect.
+    #[serde(flatten, skip_serializing)]
+    pub others: BTreeMap<String, IgnoredAny>,
     pub users: Vec<UserDefinition>,
     pub vhosts: Vec<VhostDefinition>,
     pub permissions: Vec<Permission>,
@@ -93,6 +99,14 @@ impl Definitions {
 
     /// Keeps only what a virtual host holds, and moves that to `vhost`.
     fn confined_to(self, vhost: &Name) -> Self {
+        let global = [
+            ("users", self.users.len()),
+            ("vhosts", self.vhosts.len()),
+            ("permissions", self.permissions.len()),
+            ("topic_permissions", self.topic_permissions.len()),
+        ];
+        let dropped = global.into_iter().filter(|(_, count)| *count > 0).map(|(key, _)| (key.to_owned(), IgnoredAny));
+        let others = self.others.into_iter().chain(dropped).collect();
         let Self { mut parameters, mut policies, mut queues, mut exchanges, mut bindings, .. } = self;
         (parameters.iter_mut().map(|parameter| &mut parameter.vhost))
             .chain(policies.iter_mut().map(|policy| &mut policy.vhost))
@@ -100,7 +114,7 @@ impl Definitions {
             .chain(exchanges.iter_mut().map(|exchange| &mut exchange.vhost))
             .chain(bindings.iter_mut().map(|binding| &mut binding.vhost))
             .for_each(|home| *home = vhost.clone());
-        Self { parameters, policies, queues, exchanges, bindings, ..Self::default() }
+        Self { others, parameters, policies, queues, exchanges, bindings, ..Self::default() }
     }
 }
 

@@ -26,6 +26,13 @@ use crate::runtime::{Handle, StartError};
 /// RabbitMQ puts these into every export, for its own use.
 const BOOKKEEPING: [&str; 3] = ["internal_cluster_id", "cluster_tags", "imported_definition_hash_value"];
 
+/// An export says with these where it comes from.
+#[rustfmt::skip]
+const ORIGIN_KEYS: [&str; 11] = [
+    "rabbit_version", "rabbitmq_version", "product_name", "product_version", "rabbitmq_definition_format",
+    "original_cluster_name", "original_vhost_name", "explanation", "description", "metadata", "limits",
+];
+
 pub async fn import_file(broker: &Handle, path: &Path) -> Result<(), StartError> {
     let failed = |cause: String| {
         StartError::new(
@@ -68,7 +75,11 @@ pub(super) async fn import(broker: &Handle, mut all: Definitions, last: Option<C
 }
 
 fn named(name: &Name, kind: &str) -> Answer<Arc<str>> {
-    if name.is_empty() { Err(Failure::bad_request(format!("a {kind} has no name"))) } else { Ok(name.0.clone()) }
+    // AMQP drops line breaks from names, so such a name would stand for another one there.
+    if name.is_empty() || name.contains(['\r', '\n']) {
+        return Err(Failure::bad_request(format!("a {kind} has no name, or a line break in it")));
+    }
+    Ok(name.0.clone())
 }
 
 fn invalid(refusal: Exception) -> Failure {
@@ -141,6 +152,8 @@ impl Plan {
         all.bindings.into_iter().try_for_each(|binding| self.add_binding(binding))?;
         all.vhosts.iter().try_for_each(|vhost| self.add_limits(&vhost.name, &vhost.limits))?;
         all.parameters.into_iter().try_for_each(|parameter| self.add_parameter(parameter))?;
+        let unknown = all.others.keys().filter(|key| !ORIGIN_KEYS.contains(&key.as_str()));
+        self.notes.extend(unknown.map(|key| format!("section '{key}'")));
         let global = all.global_parameters.iter().filter(|parameter| !BOOKKEEPING.contains(&&*parameter.name));
         self.notes.extend(global.map(|parameter| format!("global parameter '{}'", parameter.name.0)));
         self.notes.extend(all.topic_permissions.iter().map(|permission| {
@@ -162,7 +175,7 @@ impl Plan {
     fn add_limits(&mut self, vhost: &str, limits: &Map<String, Value>) -> Answer<()> {
         let mut spec = self.vhost(vhost)?;
         for (name, value) in limits {
-            set_limit(&mut spec.quotas, name, json::loose(value).map_err(Failure::bad_request)?)?;
+            set_limit(&mut spec.quotas, name, value)?;
         }
         self.add(Change::PutVhost(spec.into()))
     }
@@ -219,7 +232,8 @@ impl Plan {
             }
             Some(kind) => kind,
         };
-        let (vhost, name, arguments) = (definition.vhost.0, definition.name.0, definition.arguments.0);
+        let (vhost, name, arguments) =
+            (definition.vhost.0, named(&definition.name, "exchange")?, definition.arguments.0);
         let spec = ExchangeSpec { vhost, name, kind, durable, auto_delete, internal, arguments };
         self.declare(Change::DeclareExchange(spec.into()), exists)
     }

@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use super::call::Api;
 use super::json::Name;
 use super::{metrics, routes};
-use crate::limits::{HTTP_HEAD_BYTES, HTTP_PATIENCE_MS};
+use crate::limits::{HTTP_HEAD_BYTES, HTTP_LARGE_BODIES, HTTP_PATIENCE_MS};
 use crate::runtime::{self, Handle, StartError};
 
 const PATIENCE: Duration = Duration::from_millis(HTTP_PATIENCE_MS);
@@ -103,6 +103,7 @@ impl Listeners {
             listeners: self.0.iter().map(|&(service, address, _)| (service, address)).collect(),
             node: Name(super::node::name().into()),
             vhost_edits: Default::default(),
+            large_bodies: Arc::new(Semaphore::new(HTTP_LARGE_BODIES)),
         }));
         let metrics = site(metrics::routes().with_state(broker.clone()));
         for (service, address, listener) in self.0 {

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::call::{Call, reply};
@@ -10,7 +11,7 @@ use super::json::{Fields, Name, loose, object};
 use super::{exchanges, queues};
 use crate::amqp::Properties;
 use crate::amqp::method::{BasicAck, BasicGet, BasicGetOk, BasicNack, BasicPublish, ConfirmSelect, Method};
-use crate::limits::HTTP_BODY_BYTES;
+use crate::limits::{HTTP_BODY_BYTES, HTTP_SMALL_BODY_BYTES};
 
 fn text(bytes: &[u8]) -> Name {
     Name(String::from_utf8_lossy(bytes).into())
@@ -59,8 +60,7 @@ enum Encoding {
 #[derive(Deserialize)]
 struct Publication {
     routing_key: Name,
-    #[serde(default, deserialize_with = "object")]
-    properties: serde_json::Map<String, Value>,
+    properties: Option<Box<RawValue>>,
     payload: String,
     #[serde(default)]
     payload_encoding: Encoding,
@@ -71,6 +71,11 @@ pub(super) async fn publish(call: Call) -> Answer {
         .read(|catalog| Ok(exchanges::find(&call, catalog, &call.target.name)?.spec.name.clone()))
         .map_err(|failure| failure.if_missing("exchange_not_found"))?;
     let Publication { routing_key, properties, payload, payload_encoding } = call.body()?;
+    let text = properties.as_deref().map_or("null", RawValue::get);
+    if text.len() > HTTP_SMALL_BODY_BYTES {
+        return Err(Failure::bad_request(format!("the properties take more than {HTTP_SMALL_BODY_BYTES} bytes")));
+    }
+    let properties = object(&mut serde_json::Deserializer::from_str(text)).map_err(Failure::bad_request)?;
     let properties = PropertiesView::deserialize(Value::Object(properties)).map_err(Failure::bad_request)?;
     let body = match payload_encoding {
         Encoding::String => payload.into_bytes(),

@@ -8,7 +8,7 @@ use super::failure::Answer;
 use super::figures::{self, Depth, MessageStats, Totals};
 use super::json::{Fields, Name, loose};
 use crate::amqp::method::{QueueDeclare, QueueDelete, QueuePurge};
-use crate::catalog::{Catalog, QueueEntry, QueueSpec, REPLY_TO};
+use crate::catalog::{Catalog, QueueEntry, QueueSpec};
 use crate::model::{DeliveryLimit, QueueId, QueueType};
 
 pub(super) const TYPE: &str = "x-queue-type";
@@ -41,7 +41,7 @@ fn type_name(spec: &QueueSpec) -> &'static str {
 
 /// Direct reply-to works by queues that nobody has declared.
 pub(super) fn is_shown(queue: &QueueEntry) -> bool {
-    !queue.spec.name.starts_with(REPLY_TO)
+    !queue.spec.is_for_replies()
 }
 
 /// The queue in the path.

@@ -10,8 +10,11 @@ use axum::routing::{delete, get, post, put};
 
 use super::access::{self, Role};
 use super::call::Api;
+use super::call::BodyLimit;
 use super::failure::Failure;
 use super::{bindings, connections, definitions, exchanges, messages, node, policies, queues, users, vhosts};
+use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
+use axum::Extension;
 
 /// Checks that hold whenever the one node answers.
 const TRIVIAL_CHECKS: [&str; 5] = [
@@ -66,7 +69,10 @@ fn management() -> Router<Arc<Api>> {
         .route("/exchanges", get(exchanges::list))
         .route("/exchanges/{vhost}", get(exchanges::list))
         .route("/exchanges/{vhost}/{name}", get(exchanges::show).put(exchanges::declare).delete(exchanges::delete))
-        .route("/exchanges/{vhost}/{name}/publish", post(messages::publish))
+        .route(
+            "/exchanges/{vhost}/{name}/publish",
+            post(messages::publish).layer(Extension(BodyLimit(HTTP_BODY_BYTES))),
+        )
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange))
         .route("/queues", get(queues::list))
@@ -128,6 +134,12 @@ fn administrator() -> Router<Arc<Api>> {
         .route("/permissions/{vhost}/{name}", permission)
         .route("/topic-permissions", get(node::none))
         .route("/operator-policies/{vhost}/{name}", put(policies::put::<true>).delete(policies::delete::<true>))
-        .route("/definitions", get(definitions::export).post(definitions::import))
-        .route("/definitions/{vhost}", get(definitions::export).post(definitions::import))
+        .route(
+            "/definitions",
+            get(definitions::export).post(definitions::import).layer(Extension(BodyLimit(HTTP_IMPORT_BYTES))),
+        )
+        .route(
+            "/definitions/{vhost}",
+            get(definitions::export).post(definitions::import).layer(Extension(BodyLimit(HTTP_IMPORT_BYTES))),
+        )
 }

@@ -56,16 +56,21 @@ impl UserDefinition {
         }
     }
 
-    /// With no word of a password, an existing user keeps theirs.
+    /// With no word of a password or of tags, an existing user keeps theirs.
     pub async fn into_user(self, broker: &Handle) -> Answer<Arc<User>> {
+        let current = broker.catalog().user(&self.name).cloned();
         let password = match (&self.password, &self.argon2_hash, &self.password_hash) {
             (Some(password), ..) if password.is_empty() => Password::None,
             (Some(password), ..) => broker.hash_password(password.as_bytes()).await,
             (_, Some(hash), digest) if digest.as_ref().is_none_or(String::is_empty) => argon2(hash)?,
             (_, _, Some(hash)) => digest(hash, self.hashing_algorithm.as_deref())?,
-            _ => broker.catalog().user(&self.name).map_or(Password::None, |user| user.password.clone()),
+            _ => current.as_ref().map_or(Password::None, |user| user.password.clone()),
         };
-        Ok(Arc::new(User { name: self.name.0, password, tags: self.tags.map(Vec::from).unwrap_or_default() }))
+        if !password.is_well_formed() {
+            return Err(Failure::bad_request("the password's hash is malformed, or not of its algorithm"));
+        }
+        let tags = self.tags.map(Vec::from).or(current.map(|user| user.tags.clone())).unwrap_or_default();
+        Ok(Arc::new(User { name: self.name.0, password, tags }))
     }
 }
 

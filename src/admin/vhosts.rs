@@ -74,7 +74,9 @@ pub(super) fn limits_of(mut quotas: Quotas) -> Map<String, Value> {
 }
 
 /// A negative limit is none.
-pub(super) fn set_limit(quotas: &mut Quotas, name: &str, value: i64) -> Answer<()> {
+pub(super) fn set_limit(quotas: &mut Quotas, name: &str, value: &Value) -> Answer<()> {
+    let value: Option<i64> = loose(value).map_err(Failure::bad_request)?;
+    let value = value.ok_or_else(|| Failure::bad_request(format!("the limit '{name}' needs a number")))?;
     let slot = slots(quotas).into_iter().find(|(known, _)| *known == name);
     *slot.ok_or_else(|| Failure::bad_request(format!("'{name}' is not a limit")))?.1 = value.try_into().ok();
     Ok(())
@@ -137,7 +139,9 @@ pub(super) async fn put(call: Call) -> Answer {
     let (name, current) = (short(&call.target.vhost)?.0, current(&call).ok());
     let existed = current.is_some();
     let mut spec = current.unwrap_or_else(|| VhostSpec { name: name.clone(), ..VhostSpec::default() });
-    if let Some(unknown) = call.body::<VhostDefinition>()?.update(&mut spec) {
+    let definition: VhostDefinition = call.body()?;
+    definition.limits.iter().try_for_each(|(name, value)| set_limit(&mut spec.quotas, name, value))?;
+    if let Some(unknown) = definition.update(&mut spec) {
         return Err(Failure::bad_request(format!("unsupported queue type '{unknown}'")));
     }
     // As in RabbitMQ, whoever makes a virtual host may use it.
@@ -165,17 +169,16 @@ pub(super) async fn list_limits(call: Call) -> Answer {
 pub(super) async fn put_limit(call: Call) -> Answer {
     #[derive(Deserialize)]
     struct Limit {
-        #[serde(deserialize_with = "loose")]
-        value: i64,
+        value: Value,
     }
-    change_limit(&call, call.body::<Limit>()?.value).await
+    change_limit(&call, &call.body::<Limit>()?.value).await
 }
 
 pub(super) async fn delete_limit(call: Call) -> Answer {
-    change_limit(&call, -1).await
+    change_limit(&call, &Value::from(-1)).await
 }
 
-async fn change_limit(call: &Call, value: i64) -> Answer {
+async fn change_limit(call: &Call, value: &Value) -> Answer {
     let _turn = call.api.vhost_edits.lock().await;
     let mut spec = current(call)?;
     set_limit(&mut spec.quotas, &call.target.name, value)?;

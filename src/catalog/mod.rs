@@ -53,6 +53,7 @@ pub struct Catalog {
     /// Counts the starts of the broker, and so keeps new queues' ids apart from stored ones.
     run: u32,
     queues_created: u64,
+    declared_queues: usize,
     quotas: Quotas,
     users: BTreeMap<Arc<str>, Arc<User>>,
     vhosts: Vec<Vhost>,
@@ -70,6 +71,7 @@ impl Catalog {
             shards,
             run,
             queues_created: 0,
+            declared_queues: 0,
             quotas,
             users: BTreeMap::new(),
             vhosts: Vec::new(),

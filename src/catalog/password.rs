@@ -39,6 +39,16 @@ impl Password {
         Self::Sha256([&salt[..], &Sha256::new_with_prefix(salt).chain_update(password).finalize()].concat())
     }
 
+    pub fn is_well_formed(&self) -> bool {
+        match self {
+            Self::None => true,
+            Self::Argon2(text) => PasswordHash::new(text).is_ok_and(|hash| hash.hash.is_some()),
+            Self::Sha256(stored) => stored.len() == SALT_BYTES + Sha256::output_size(),
+            Self::Sha512(stored) => stored.len() == SALT_BYTES + Sha512::output_size(),
+            Self::Md5(stored) => stored.len() == SALT_BYTES + md5::Md5::output_size(),
+        }
+    }
+
     /// Whether `matches` is too slow for a shard.
     pub fn is_slow(&self) -> bool {
         matches!(self, Self::Argon2(_))

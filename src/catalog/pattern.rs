@@ -1,10 +1,14 @@
 //! The regular expressions of permissions and policies. As in RabbitMQ, they are not anchored.
 
-use fancy_regex::{Regex, RegexBuilder};
+use fancy_regex::{Expr, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-/// Bounds the time of one match of a pattern with look-around or back-references, on a shard.
-const BACKTRACK_MAX: usize = 10_000;
+// A plain pattern matches in linear time. These bound one with look-around or back-references, which
+// runs on a shard too: how often it may go back, and how many steps it may take forwards each time.
+const BACKTRACK_MAX: usize = 2_000;
+const STEPS_MAX: usize = 2_000;
+const NAME_BYTES_MAX: usize = 255;
+const COMPILED_BYTES_MAX: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -38,19 +42,46 @@ impl TryFrom<String> for Pattern {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let compile = || {
-            RegexBuilder::new(&text)
-                .backtrack_limit(BACKTRACK_MAX)
-                .build()
-                .map_err(|error| format!("invalid pattern '{text}': {error}"))
-        };
-        let regex = if text == ".*" { None } else { Some(compile()?) };
-        Ok(Self { text, regex })
+        let regex = (text != ".*").then(|| compile(&text)).transpose();
+        Ok(Self { regex: regex.map_err(|error| format!("invalid pattern '{text}': {error}"))?, text })
     }
 }
 
 impl From<Pattern> for String {
     fn from(pattern: Pattern) -> Self {
         pattern.text
+    }
+}
+
+fn compile(text: &str) -> Result<Regex, Box<dyn std::error::Error>> {
+    let is_plain = regex::RegexBuilder::new(text).size_limit(COMPILED_BYTES_MAX).build().is_ok();
+    if !is_plain && steps(&Expr::parse_tree(text)?.expr) > STEPS_MAX {
+        return Err("it could take too long to match".into());
+    }
+    Ok(RegexBuilder::new(text).backtrack_limit(BACKTRACK_MAX).delegate_size_limit(COMPILED_BYTES_MAX).build()?)
+}
+
+fn steps(expression: &Expr) -> usize {
+    let inner = expression.children_iter().map(steps).fold(0, usize::saturating_add).max(1);
+    match *expression {
+        Expr::Repeat { lo, hi, .. } => inner.saturating_mul(hi.min(NAME_BYTES_MAX).max(lo)),
+        Expr::SubroutineCall(_) => usize::MAX,
+        _ => inner,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn look_around_works_unless_it_could_stall_a_shard() {
+        for text in [r"^(?!amq\.).*", "^((?!amq).)*$"] {
+            let pattern = Pattern::try_from(text.to_owned()).unwrap();
+            assert!(pattern.matches(&"x".repeat(255)) && !pattern.matches("amq.gen"));
+        }
+        for text in ["((((?=.)){1000}){1000}){1000}", "(?=(?=(?=.*).)*.)*"] {
+            assert!(Pattern::try_from(text.to_owned()).unwrap_err().contains("too long"));
+        }
     }
 }

@@ -88,7 +88,8 @@ impl Catalog {
     pub fn policies_of(&self, queue: &QueueEntry) -> [Option<&Arc<Policy>>; 2] {
         let kind =
             || if queue.spec.kind() == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
-        let applies = |to| matches!(to, ApplyTo::All | ApplyTo::Queues) || to == kind();
+        let applies =
+            |to| !queue.spec.is_for_replies() && (matches!(to, ApplyTo::All | ApplyTo::Queues) || to == kind());
         [false, true].map(|is_operator| self.best_policy(queue.vhost, &queue.spec.name, is_operator, applies))
     }
 

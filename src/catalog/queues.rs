@@ -31,6 +31,11 @@ impl QueueSpec {
         Resource::queue(&self.vhost, &self.name)
     }
 
+    /// Such a queue is hidden from operators, their policies and their limits.
+    pub fn is_for_replies(&self) -> bool {
+        self.name.starts_with(REPLY_TO)
+    }
+
     pub fn kind(&self) -> QueueType {
         arguments::kind(self)
     }
@@ -103,10 +108,13 @@ impl Catalog {
             return Ok(Applied { changed: false, durable: spec.durable });
         }
         arguments::check(spec)?;
-        if spec.store_id.is_none() {
+        let counted = usize::from(!spec.is_for_replies());
+        if spec.store_id.is_none() && counted > 0 {
             self.check_queue_quota(vhost, &spec.name)?;
         }
         self.queues_created += 1;
+        self.declared_queues += counted;
+        self.vhosts[vhost.0].declared_queues += counted;
 
         let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
         let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
@@ -128,6 +136,9 @@ impl Catalog {
 
         let QueueEntry { spec, vhost, store_id, .. } = self.queues.remove(id.slot as usize);
         self.vhosts[vhost.0].queues.remove(spec.name.as_bytes());
+        let counted = usize::from(!spec.is_for_replies());
+        self.declared_queues -= counted;
+        self.vhosts[vhost.0].declared_queues -= counted;
         if let Some(owner) = spec.owner
             && let Some(owned) = self.exclusive_queues.get_mut(&owner)
             && owned.remove(&id)

@@ -38,6 +38,8 @@ pub(super) struct Vhost {
     pub spec: Arc<VhostSpec>,
     pub exchanges: Names<ExchangeId>,
     pub queues: Names<QueueId>,
+    /// Those of the queues that clients have declared, rather than got for direct replies.
+    pub declared_queues: usize,
     pub permissions: BTreeMap<Arc<str>, Arc<Permission>>,
     pub policies: Policies,
 }
@@ -102,13 +104,14 @@ impl Catalog {
     }
 
     pub(super) fn check_queue_quota(&self, vhost: VhostId, name: &str) -> Result<(), Exception> {
-        let Vhost { spec, queues, .. } = &self.vhosts[vhost.0];
+        let Vhost { spec, declared_queues, .. } = &self.vhosts[vhost.0];
         let reached = |quota: Option<u64>, count: usize| quota.filter(|&quota| count as u64 >= quota);
-        let detail = match (reached(spec.quotas.queues, queues.len()), reached(self.quotas.queues, self.queues.len())) {
-            (Some(quota), _) => format!("queue limit in vhost \"{}\" ({quota}) is reached", spec.name),
-            (_, Some(quota)) => format!("queue limit in cluster ({quota}) is reached"),
-            (None, None) => return Ok(()),
-        };
+        let detail =
+            match (reached(spec.quotas.queues, *declared_queues), reached(self.quotas.queues, self.declared_queues)) {
+                (Some(quota), _) => format!("queue limit in vhost \"{}\" ({quota}) is reached", spec.name),
+                (_, Some(quota)) => format!("queue limit in cluster ({quota}) is reached"),
+                (None, None) => return Ok(()),
+            };
         Err(ReplyCode::PreconditionFailed.because(format!("cannot declare queue \"{name}\": {detail}")))
     }
 }

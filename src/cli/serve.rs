@@ -35,9 +35,11 @@ pub(super) fn run(options: &Options) -> Result<bool, StartError> {
     Ok(cleanly)
 }
 
-/// Happens while there is a guest, so usually once: from then on the administrator is a user like any other.
+/// Happens while there is a guest or no administrator, so usually once: from then on the
+/// administrator is a user like any other.
 async fn replace_guest(broker: &Handle, name: Arc<str>, password: &str) {
-    if broker.catalog().user(GUEST).is_none() {
+    let has_administrator = broker.catalog().users().any(|user| user.has_tag("administrator"));
+    if has_administrator && broker.catalog().user(GUEST).is_none() {
         return;
     }
     // Guest has come back by an import, which is no reason to undo a change of password.

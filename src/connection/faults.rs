@@ -48,7 +48,8 @@ impl Fault {
         let Ok(method) = MethodId::of(frame.payload) else { return Self::malformed(frame) };
         match error {
             DecodeError::NotUtf8 => ReplyCode::FrameError.because(error).into(),
-            DecodeError::Truncated | DecodeError::TrailingBytes => Self::of(method)(
+            // The connection's own methods hold passwords, and this text is logged.
+            DecodeError::Truncated | DecodeError::TrailingBytes if frame.channel != 0 => Self::of(method)(
                 ReplyCode::FrameError.because(format!("cannot decode {}", binary(&frame.payload[4..]))),
             ),
             _ => Self::of(method)(ReplyCode::FrameError.because(error)),

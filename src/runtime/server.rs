@@ -13,7 +13,7 @@ use signal_hook::iterator::Signals;
 use socket2::Socket;
 
 use super::clock::Clock;
-use super::driver::{Mail, Wiring};
+use super::driver::{Driver, Mail, Wiring};
 use super::executor::Launch;
 use super::mesh::{self, Address};
 use super::sockets::Sockets;
@@ -169,6 +169,10 @@ fn launch(
     let mailboxes =
         seeds.iter().map(|_| mesh::mailbox()).collect::<Result<Vec<_>, _>>().map_err(failed("connect the shards"))?;
     let shards: Arc<[Address<Mail>]> = mailboxes.iter().map(|(address, _)| address.clone()).collect();
+    // The sequencer's first mail: a queue can expire while other shards are still starting.
+    let (watcher, changes) = crossbeam_channel::unbounded();
+    let watch = |driver: &mut Driver| driver.shard.watch_catalog(move |change| _ = watcher.send(change));
+    shards[ShardId::SEQUENCER.index()].send(Mail::Call(Box::new(watch)));
     let (clock, dealt, authenticator) = (Clock::start(), Arc::default(), Arc::default());
     let ((ready, started), (stopped, stops)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
     for ((id, seed), (home, mailbox)) in ShardId::all(shards.len()).zip(seeds).zip(mailboxes) {
@@ -192,9 +196,8 @@ fn launch(
     drop(ready);
     started.iter().collect::<Result<(), _>>()?;
 
-    let (watcher, changes) = crossbeam_channel::unbounded();
     let handle = Handle { facts, shards, catalog, changes, authenticator, folder, tls: Mutex::new(None) };
-    handle.call(ShardId::SEQUENCER, |driver| driver.shard.watch_catalog(move |change| _ = watcher.send(change)));
+
     Ok((handle, stops))
 }
 

@@ -21,7 +21,7 @@ pub fn with_api(test: impl FnOnce(&mut Broker, Api)) {
 
 #[derive(Clone)]
 pub struct Api {
-    address: SocketAddr,
+    pub address: SocketAddr,
     headers: Vec<(&'static str, String)>,
 }
 

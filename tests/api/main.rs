@@ -6,6 +6,7 @@ mod support;
 
 mod access;
 mod definitions;
+mod guards;
 mod http;
 mod objects;
 mod policies;

@@ -178,3 +178,13 @@ fn publishes_just_before_a_close_are_enqueued(broker: &Broker) {
         assert_eq!(channel.await_message(queue).body, "last words");
     }
 }
+
+#[apply(on_shardmq)]
+fn a_malformed_login_is_not_quoted(broker: &Broker) {
+    let mut client = broker.socket();
+    client.write(&shardmq::amqp::PROTOCOL_HEADER);
+    client.next_frame();
+    let without_locale = b"\0\x0a\0\x0b\0\0\0\0\x05PLAIN\0\0\0\x09\0u\0secret";
+    client.write(&raw::frame(shardmq::amqp::FrameKind::Method, 0, without_locale));
+    assert_eq!(client.connection_error(), (501, reply_text(501, "a field runs past the end of its frame")));
+}
