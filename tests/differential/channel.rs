@@ -35,7 +35,7 @@ pub struct Consumer {
     pub tag: String,
     pub queue: String,
     pub prefetch: u16,
-    no_ack: bool,
+    pub no_ack: bool,
     number: usize,
 }
 
@@ -158,6 +158,15 @@ impl Channel {
         self.held
             .iter()
             .any(|one| self.held.iter().any(|other| one.queue == other.queue && one.consumer != other.consumer))
+    }
+
+    /// The queue of each unsettled message that came by a get.
+    pub fn fetched_from(&self) -> impl Iterator<Item = &str> {
+        self.held.iter().chain(&self.uncommitted).filter(|it| it.consumer.is_none()).map(|it| &*it.queue)
+    }
+
+    pub fn has_uncommitted_settlements(&self) -> bool {
+        !self.uncommitted.is_empty()
     }
 
     fn forget(&mut self, tag: &str) {

@@ -132,7 +132,14 @@ impl<'a> Player<'a> {
         let method = call.get();
         let declarations = self.declarations.iter().chain([call]).filter_map(queue_declaration).collect();
         let is_amid_transaction = self.channels.values().any(|it| it.has_uncommitted_publishes);
-        if excludes(&Situation { method, channel: &self.channels[&place], is_amid_transaction, declarations }) {
+        let properties = content.map(|it| Properties::decode(&it.properties).unwrap()).unwrap_or_default();
+        if excludes(&Situation {
+            method,
+            properties,
+            channel: &self.channels[&place],
+            is_amid_transaction,
+            declarations,
+        }) {
             self.note(place.to_string(), "(excluded)");
             return None;
         }

@@ -58,20 +58,19 @@ impl Generator {
             entries.push(("x-queue-type", if quorum { "quorum" } else { "classic" }.into()));
         }
         if quorum && self.chance(60) {
-            numbers.push(("x-delivery-limit", self.rng.i64(-1..3)));
+            numbers.push(("x-delivery-limit", self.rng.i64(0..3)));
         }
-        let has_priorities = !quorum && self.uses(Priorities, 60);
-        if has_priorities {
+        if !quorum && self.uses(Priorities, 60) {
             numbers.push(("x-max-priority", self.one_of([0, 1, 3, 9])));
         }
         if self.uses(Expiry, 40) {
             numbers.push(self.one_of([("x-message-ttl", 0), ("x-message-ttl", NEVER_MS), ("x-expires", NEVER_MS)]));
         }
-        let refuses = may_refuse && queue == name('q', 0);
+        let refuses = may_refuse && !quorum && queue == name('q', 0);
         if refuses {
             entries.push(("x-overflow", self.one_of(["reject-publish", "reject-publish-dlx"]).into()));
         }
-        if refuses || !has_priorities && self.uses(Limits, 60) {
+        if refuses || self.uses(Limits, 60) {
             let limits = [("x-max-length", self.rng.i64(0..5)), ("x-max-length-bytes", self.rng.i64(0..20))];
             numbers.push(self.one_of(limits));
         }
