@@ -22,8 +22,15 @@ const RUNTIME_ONLY: [&str; 12] = [
     "unsafe",
 ];
 
-/// No shard runs `cli`, which may read the files that flags name, and wait for the runtime's answers.
-const ALSO_IN_CLI: [&str; 3] = ["fs", "async", "await"];
+/// No shard runs these rooms. `cli` reads the files that options name and waits for the runtime's
+/// answers; `admin` serves HTTP on a thread of its own.
+fn is_allowed(room: &str, name: &str) -> bool {
+    match room {
+        "cli" => ["fs", "async", "await"].contains(&name),
+        "admin" => !["glommio", "unsafe"].contains(&name),
+        _ => false,
+    }
+}
 
 fn tokens(source: &str) -> Vec<TokenTree> {
     source.parse::<TokenStream>().expect("the source is Rust").into_iter().collect()
@@ -120,7 +127,7 @@ fn a_room_uses_only_those_listed_before_it() {
 #[test]
 fn only_the_runtime_touches_the_machine() {
     let touches = |room: &str| {
-        let is_barred = |name: &str| RUNTIME_ONLY.contains(&name) && !(room == "cli" && ALSO_IN_CLI.contains(&name));
+        let is_barred = |name: &str| RUNTIME_ONLY.contains(&name) && !is_allowed(room, name);
         offences(room, |mentions| mentions.names.into_iter().filter(|name| is_barred(name)).collect())
     };
     assert!(!touches("runtime").is_empty(), "the search is blind");

@@ -80,7 +80,7 @@ mod tests {
             let pattern = Pattern::try_from(text.to_owned()).unwrap();
             assert!(pattern.matches(&"x".repeat(255)) && !pattern.matches("amq.gen"));
         }
-        for text in ["((((?=.)){1000}){1000}){1000}", "(?=(?=(?=.*).)*.)*"] {
+        for text in ["((((?=.)){1000}){1000}){1000}", "((?=((?=.*).)*).)*"] {
             assert!(Pattern::try_from(text.to_owned()).unwrap_err().contains("too long"));
         }
     }

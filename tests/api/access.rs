@@ -40,7 +40,8 @@ const ROUTES: &str = "
     a     200 GET vhosts/v vhosts/v/permissions vhosts/v/topic-permissions topic-permissions definitions definitions/v
     a     200 GET users users/u users/without-permissions users/u/permissions users/u/topic-permissions
     a     200 GET permissions permissions/v/u
-    a     204 POST definitions definitions/v users/bulk-delete
+    a     200 POST definitions definitions/v
+    a     204 POST users/bulk-delete
     a     204 DELETE operator-policies/v/p vhost-limits/v/max-queues permissions/v/u users/u vhosts/v
 ";
 
