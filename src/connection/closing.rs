@@ -134,6 +134,7 @@ impl Connection {
     /// Follows anything that may have published, or let the closing get further.
     pub(super) fn settle_down(&mut self, context: &mut Context<'_>) {
         self.session.credit.ask_back(self.session.id, false, context);
+        self.notice_alarm(context);
         self.session.review_hoard(context);
         if self.stage == Stage::Draining && self.stashing.is_empty() {
             return self.begin_closing(context);

@@ -101,7 +101,7 @@ impl Session {
     }
 
     #[cold]
-    fn hold(&mut self, commons: &mut Commons) {
+    pub(super) fn hold(&mut self, commons: &mut Commons) {
         if !std::mem::replace(&mut self.is_held, true) {
             commons.held.push_back(self.id.slot);
         }

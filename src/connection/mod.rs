@@ -221,6 +221,17 @@ impl Connection {
         self.settle_down(context);
     }
 
+    /// A publisher that is out of credit isn't read, so no publish would bring it the notice.
+    #[inline]
+    pub fn notice_alarm(&mut self, context: &mut Context<'_>) {
+        if context.commons.alarm.is_some()
+            && self.stage == Stage::Running
+            && self.session.credit.publish_room_bytes() == 0
+        {
+            self.session.hold(context.commons);
+        }
+    }
+
     /// The shard lets publishers go on.
     pub fn release(&mut self, context: &mut Context<'_>) {
         self.session.is_held = false;

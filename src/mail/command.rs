@@ -60,6 +60,8 @@ pub enum Command {
         vhost: VhostId,
     },
 
+    /// The sender's writes have begun to fail, or work again.
+    DiskFailing(bool),
     /// The sender is stopping, and will send no more that needs storing.
     Quiet,
 }

@@ -8,7 +8,8 @@ use slab::Slab;
 
 use super::{Shard, Stop, Timer};
 use crate::connection::{Connection, Context, Login, Output, Peer};
-use crate::model::{ConnectionId, Millis, NEVER};
+use crate::mail::Command;
+use crate::model::{ConnectionId, Millis, NEVER, ShardId};
 
 struct Entry {
     connection: Connection,
@@ -143,8 +144,17 @@ impl Shard {
 
     /// Lets held publishers go on, as far as the disk and the queues' shards allow.
     pub(super) fn release_publishers(&mut self) {
-        let failing = self.services.store.is_failing().then_some("cannot write to disk");
-        self.services.commons.alarm = self.disk_is_low.then_some("low on disk").or(failing);
+        // A shard that can't write gives no credit, and its publishers may be on any shard.
+        let is_failing = self.services.store.is_failing();
+        if is_failing != std::mem::replace(&mut self.said_failing, is_failing) {
+            ShardId::all(self.services.catalog.shards())
+                .for_each(|shard| self.services.outbox.send(shard, Command::DiskFailing(is_failing)));
+        }
+        let failing = (self.failing_shards > 0).then_some("cannot write to disk");
+        let alarm = self.disk_is_low.then_some("low on disk").or(failing);
+        if std::mem::replace(&mut self.services.commons.alarm, alarm).is_none() && alarm.is_some() {
+            self.with_every_connection(Connection::notice_alarm);
+        }
         while let Some(slot) = self.services.commons.poll_released() {
             self.with_connection(slot, Connection::release);
         }

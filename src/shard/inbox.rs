@@ -82,6 +82,8 @@ impl Shard {
                 Command::Apply(change) => drop(self.apply(&change).expect("the sequencer has checked the change")),
                 Command::Applied => self.handle_applied(from, catalog_version),
                 Command::CatalogSynced(version) => self.handle_catalog_synced(version),
+                Command::DiskFailing(true) => self.failing_shards += 1,
+                Command::DiskFailing(false) => self.failing_shards -= 1,
                 Command::Quiet => self.quiet_shards += 1,
             }
         }

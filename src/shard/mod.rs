@@ -142,6 +142,9 @@ pub struct Shard {
     transfers: Transfers,
     sequencer: Option<Sequencer>,
     disk_is_low: bool,
+    /// Whether this shard has said that it can't write, and how many have.
+    said_failing: bool,
+    failing_shards: usize,
     /// How many shards have said that they are quiet.
     quiet_shards: usize,
 }
@@ -160,6 +163,8 @@ impl Shard {
             transfers: Transfers::default(),
             sequencer: (id == ShardId::SEQUENCER).then(|| Sequencer::new(shards, catalog.version())),
             disk_is_low: false,
+            said_failing: false,
+            failing_shards: 0,
             quiet_shards: 0,
             services: Services {
                 now,
