@@ -94,7 +94,7 @@ pub const CARBON_COPIES_MAX: usize = 4096;
 /// Dead letters of one queue that may be on their way at once: enough to fill a group commit.
 pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;
 /// A refused dead letter is offered again after a pause that doubles between these bounds.
-pub const RETRY_MIN_MS: u64 = 10;
+pub const RETRY_MIN_MS: u64 = 1;
 pub const RETRY_MAX_MS: u64 = 1_000;
 /// RabbitMQ's default for quorum queues.
 pub const DELIVERY_LIMIT: u32 = 20;

@@ -40,6 +40,10 @@ struct Consumer {
 }
 
 impl Consumer {
+    fn rank(&self, slot: u32) -> Rank {
+        (Reverse(self.priority), self.generation, slot)
+    }
+
     #[inline]
     fn room(&self) -> u32 {
         let limit = if self.prefetch.own == 0 { UNACKED_MAX } else { self.prefetch.own.into() };
@@ -60,7 +64,7 @@ pub(super) struct Turn {
 pub(super) enum Sharing {
     #[default]
     Everyone,
-    /// The earliest consumer.
+    /// The first to come, and when it leaves the earliest of the highest priority.
     SingleActive,
     /// The earliest of the highest priority, once the one before it has settled all that it holds.
     SingleActiveByPriority,
@@ -139,7 +143,7 @@ impl Consumers {
             detached: false,
         }) as u32;
         if self.sharing != Sharing::Everyone {
-            self.candidates.insert(self.rank(&self.seats[slot as usize], slot));
+            self.candidates.insert(self.seats[slot as usize].rank(slot));
         }
         self.elect();
         self.join_line(slot);
@@ -165,7 +169,7 @@ impl Consumers {
         {
             self.line.remove(place);
         }
-        self.candidates.remove(&self.rank(&consumer, seat.slot));
+        self.candidates.remove(&consumer.rank(seat.slot));
         windows.leave(consumer.window);
         self.exclusive = false;
         self.active = self.active.filter(|&slot| slot != seat.slot);
@@ -313,16 +317,9 @@ impl Consumers {
         }
     }
 
-    fn rank(&self, consumer: &Consumer, slot: u32) -> Rank {
-        (
-            Reverse(if self.sharing == Sharing::SingleActiveByPriority { consumer.priority } else { 0 }),
-            consumer.generation,
-            slot,
-        )
-    }
-
     fn elect(&mut self) {
-        self.successor = self.candidates.first().map(|&(.., slot)| slot);
+        let incumbent = self.active.filter(|_| self.sharing == Sharing::SingleActive);
+        self.successor = incumbent.or(self.candidates.first().map(|&(.., slot)| slot));
         self.hand_over();
     }
 

@@ -200,7 +200,7 @@ impl Shard {
             match timer {
                 Timer::Connection(slot) => self.handle_connection_timer(slot),
                 Timer::Queue(berth) => self.queues.handle_timer(berth),
-                Timer::Transfer(tag) => self.retry_transfer(tag),
+                Timer::Transfer(target) => self.offer_line(target),
             }
         }
         for _ in 0..ROUNDS_MAX {

@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 
 use super::queues::Berth;
-use crate::model::{Millis, NEVER};
+use crate::model::{Millis, NEVER, QueueId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Timer {
     Connection(u32),
     Queue(Berth),
-    Transfer(u64),
+    Transfer(QueueId),
 }
 
 #[derive(Default)]

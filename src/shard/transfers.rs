@@ -1,7 +1,7 @@
-//! From queue to queue. A dead letter is published to each of its targets with a receipt, and offered
-//! again, with a growing pause, to a target that refuses it.
+//! From queue to queue. A dead letter is published to each of its targets with a receipt. Once a
+//! target has refused one, all letters for it line up, and are offered in order after a growing pause.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -23,12 +23,26 @@ struct Transfer {
     sequence: u64,
     target: QueueId,
     record: Bytes,
+    /// Whether it was last sent from its target's line.
+    is_retry: bool,
+}
+
+/// The letters for a target that has been refusing.
+#[derive(Default)]
+struct Line {
+    tags: BTreeSet<u64>,
+    /// How many were offered last time, and how many of those await their verdicts.
+    offered: usize,
+    unanswered: usize,
+    /// Whether one of those was refused, and the pause that followed the last refusal.
+    was_refused: bool,
     pause_ms: u64,
 }
 
 #[derive(Default)]
 pub(super) struct Transfers {
     by_tag: HashMap<u64, Transfer, ahash::RandomState>,
+    lines: HashMap<QueueId, Line, ahash::RandomState>,
     next_tag: u64,
     bytes: usize,
     /// Those that await a verdict, rather than a retry.
@@ -80,13 +94,17 @@ impl Transfers {
                     sequence: letter.sequence(),
                     target,
                     record: letter.record.clone(),
-                    pause_ms: RETRY_MIN_MS,
+                    is_retry: false,
                 };
-                transfer.send(self.next_tag, &mut services.outbox);
+                if let Some(line) = self.lines.get_mut(&target) {
+                    line.tags.insert(self.next_tag);
+                } else {
+                    transfer.send(self.next_tag, &mut services.outbox);
+                    self.unanswered += 1;
+                }
                 self.bytes += transfer.record.len();
                 self.by_tag.insert(self.next_tag, transfer);
                 self.next_tag += 1;
-                self.unanswered += 1;
             }
         }
         sent_any
@@ -112,22 +130,49 @@ impl Shard {
     pub(super) fn handle_transferred(&mut self, tag: u64, stored: bool) {
         let (transfers, services) = (&mut self.transfers, &mut self.services);
         transfers.unanswered -= 1;
-        let transfer = transfers.by_tag.get_mut(&tag).expect("a verdict has its transfer");
-        if !stored {
-            services.timers.arm(Timer::Transfer(tag), &mut { NEVER }, services.now + transfer.pause_ms);
-            transfer.pause_ms = (2 * transfer.pause_ms).min(RETRY_MAX_MS);
+        let Transfer { source, sequence, target, is_retry, ref record } = transfers.by_tag[&tag];
+        if stored {
+            transfers.bytes -= record.len();
+            transfers.by_tag.remove(&tag);
+            let source = self.queues.activate_berth(source).expect("a queue outlives its dead letters");
+            source.queue.handle_dead_letter_stored(sequence, &mut services.for_queue());
+            if !is_retry {
+                return;
+            }
+        }
+        let is_new = !transfers.lines.contains_key(&target);
+        let line = transfers.lines.entry(target).or_default();
+        line.tags.extend((!stored).then_some(tag));
+        line.unanswered -= usize::from(is_retry);
+        line.was_refused |= !stored;
+        line.pause_ms = if stored { 0 } else { line.pause_ms };
+        if line.unanswered > 0 || !(is_retry || is_new) {
             return;
         }
-        let source = self.queues.activate_berth(transfer.source).expect("a queue outlives its dead letters");
-        source.queue.handle_dead_letter_stored(transfer.sequence, &mut services.for_queue());
-        transfers.bytes -= transfer.record.len();
-        transfers.by_tag.remove(&tag);
+        if line.was_refused {
+            line.pause_ms = (2 * line.pause_ms).clamp(RETRY_MIN_MS, RETRY_MAX_MS);
+            services.timers.arm(Timer::Transfer(target), &mut { NEVER }, services.now + line.pause_ms);
+        } else {
+            self.offer_line(target);
+        }
     }
 
-    pub(super) fn retry_transfer(&mut self, tag: u64) {
-        if self.services.stop == Stop::Running {
-            self.transfers.by_tag[&tag].send(tag, &mut self.services.outbox);
-            self.transfers.unanswered += 1;
+    /// One letter after a refusal, and then twice as many each time that all were taken.
+    pub(super) fn offer_line(&mut self, target: QueueId) {
+        let transfers = &mut self.transfers;
+        let Some(line) = transfers.lines.get_mut(&target).filter(|_| self.services.stop == Stop::Running) else {
+            return;
+        };
+        line.offered = if std::mem::take(&mut line.was_refused) { 1 } else { 2 * line.offered }.min(line.tags.len());
+        line.unanswered = line.offered;
+        transfers.unanswered += line.offered;
+        for tag in std::iter::from_fn(|| line.tags.pop_first()).take(line.offered) {
+            let transfer = transfers.by_tag.get_mut(&tag).expect("a tag in a line has its transfer");
+            transfer.is_retry = true;
+            transfer.send(tag, &mut self.services.outbox);
+        }
+        if line.offered == 0 {
+            transfers.lines.remove(&target);
         }
     }
 }

@@ -172,3 +172,14 @@ fn a_channel_that_deletes_its_own_queue_hears_delete_ok_first(broker: &Broker) {
         client.expect(1, BasicCancel { consumer_tag: "tag", no_wait: true });
     }
 }
+
+#[apply(on_any_broker)]
+fn the_single_active_consumer_is_followed_by_the_highest_priority(broker: &Broker) {
+    let channel = broker.channel();
+    let queue = channel.queue_with("queue", table! { "x-single-active-consumer" => true });
+    let (first, _earlier) = (channel.consume(&queue), channel.consume(&queue));
+    let mut urgent = channel.consume_with(&queue, Default::default(), table! { "x-priority" => 1 });
+    assert!(first.cancel().is_empty());
+    channel.send(&queue, ["next"]);
+    assert_eq!(urgent.receive().body, "next");
+}

@@ -231,3 +231,19 @@ fn a_target_that_dead_letters_what_it_refuses_does_so_once(broker: &Broker) {
     std::thread::sleep(std::time::Duration::from_millis(200));
     assert_eq!(channel.drain(&grave), ["once"]);
 }
+
+#[apply(on_shardmq)]
+fn letters_that_wait_for_a_full_target_keep_their_order(broker: &Broker) {
+    let channel = broker.channel();
+    let full = channel.queue_with("full", table! { "x-max-length" => 5, "x-overflow" => "reject-publish" });
+    let queue = channel.queue_with("queue", dying_into(&full, table! { "x-message-ttl" => 0 }));
+    channel.send(&queue, numbers(0..300));
+    channel.await_ready(&full, 5);
+    channel.prefetch(1);
+    let mut consumer = channel.consume(&full);
+    for expected in numbers(0..300) {
+        let message = consumer.receive();
+        assert_eq!(message.body, expected);
+        channel.ack(message.tag);
+    }
+}
