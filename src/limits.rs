@@ -100,9 +100,9 @@ pub const RETRY_MAX_MS: u64 = 1_000;
 pub const DELIVERY_LIMIT: u32 = 20;
 
 /// The unit of reading a backlog: long enough for the disk's bandwidth, short enough to cache many.
-pub const EXTENT_BYTES: usize = 512 * KIB;
+pub const EXTENT_BYTES: usize = MIB;
 /// Extents that are read ahead of a queue's consumers.
-pub const READ_AHEAD_EXTENTS: usize = 3;
+pub const READ_AHEAD_EXTENTS: usize = 2;
 /// Extents that one shard reads at a time, which bounds the memory of loads that nobody has seen yet.
 pub const LOADS_IN_FLIGHT: usize = 8;
 /// Publishers are held while this much waits for the log.

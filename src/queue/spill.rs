@@ -11,7 +11,7 @@ use crate::store::{Checkpoint, Extent, FileId, Loaded, Mark, QueueState, Rewrite
 
 /// Extents below this size are merged as a queue grows, so that many slow queues don't end up
 /// with an extent, and its memory, for each message.
-const MERGED_BYTES: usize = EXTENT_BYTES / 4;
+const MERGED_BYTES: usize = EXTENT_BYTES / 8;
 
 /// What a shard wants of a checkpoint.
 pub struct SpillOrder {

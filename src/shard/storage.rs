@@ -1,7 +1,5 @@
 //! Between a shard's queues and its store: starting the disk's jobs, and taking in their results.
 
-use std::collections::HashSet;
-
 use super::{Shard, Stop};
 use crate::queue::SpillOrder;
 use crate::store::{Checkpoint, Done, Durability, Job, Usage};
@@ -73,19 +71,17 @@ impl Shard {
 
     fn begin_checkpoint(&mut self, last: bool) -> Option<Durability> {
         let services = &mut self.services;
-        let mut usage = Usage::new();
-        self.queues.iter_mut().for_each(|entry| entry.queue.survey(&mut usage));
+        let mut usage = (last || services.store.wants_survey(services.now)).then(Usage::new);
+        if let Some(usage) = &mut usage {
+            self.queues.iter_mut().for_each(|entry| entry.queue.survey(usage));
+        }
 
         let retry = services.store.last_checkpoint_failed();
         let tidy_bytes = if retry || last { 0 } else { services.commons.budget.spill_bytes };
         let mut order = SpillOrder {
             free_memory: services.memory.wants_spill() && !last,
             all_states: retry,
-            sparse: if tidy_bytes > 0 {
-                services.store.sparse_segments(&usage, tidy_bytes as u64)
-            } else {
-                HashSet::new()
-            },
+            sparse: usage.iter().flat_map(|usage| services.store.sparse_segments(usage, tidy_bytes as u64)).collect(),
             merge_bytes: 2 * tidy_bytes,
         };
         let mut plan = Checkpoint::default();
@@ -93,7 +89,7 @@ impl Shard {
         if last {
             services.stop = Stop::Saving;
         }
-        services.store.begin_checkpoint(plan, &usage, last, services.now)
+        services.store.begin_checkpoint(plan, usage.as_ref(), last, services.now)
     }
 
     fn evict(&mut self) {

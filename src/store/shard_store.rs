@@ -18,6 +18,9 @@ use super::{Checkpoint, Extent, FileId, FileName, IndexChange, Job, LogEntry, Re
 use crate::limits::{LAZY_COMMIT_MS, LOADS_IN_FLIGHT, LOG_BACKLOG_BYTES, RECLAIM_MS};
 use crate::model::{Millis, NEVER, StoreId};
 
+/// So few that surveying them costs nothing to speak of.
+const FEW_SEGMENTS: usize = 16;
+
 /// The number of a commit. Whoever must not answer before something is on disk waits for one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Durability(u64);
@@ -239,6 +242,12 @@ impl Store {
         self.checkpoint_failed
     }
 
+    /// Whether the next checkpoint should find out what is garbage. That takes a look at every
+    /// extent, which a long backlog can't afford at each spill.
+    pub fn wants_survey(&self, now: Millis) -> bool {
+        now >= self.reclaim_at || self.segments.len() <= FEW_SEGMENTS
+    }
+
     /// The emptiest segments that are mostly dead, with at most `budget_bytes` live between them.
     pub fn sparse_segments(&self, usage: &Usage, mut budget_bytes: u64) -> HashSet<FileId> {
         let live = self.segments.iter().filter_map(|(id, segment)| Some((*usage.get(id)?, *id, segment.share_bytes())));
@@ -254,7 +263,13 @@ impl Store {
 
     /// Ends the current log with one more commit, and has the checkpoint follow it. `last` says
     /// that the shard will log nothing more. Returns that commit if it has failed at once.
-    pub fn begin_checkpoint(&mut self, plan: Checkpoint, usage: &Usage, last: bool, now: Millis) -> Option<Durability> {
+    pub fn begin_checkpoint(
+        &mut self,
+        plan: Checkpoint,
+        usage: Option<&Usage>,
+        last: bool,
+        now: Millis,
+    ) -> Option<Durability> {
         self.commit_at = if self.pending.is_empty() && self.commit_at > 0 { NEVER } else { 0 };
         let failed = self.poll_commit(now);
         if mem::take(&mut self.other_log_free) {
@@ -262,7 +277,9 @@ impl Store {
             self.positions[turn(self.log)].end = 0;
             self.log_failed = false;
         }
-        let unused = self.segments.extract_if(.., |id, segment| !usage.contains_key(id) && !segment.in_doubt);
+        let unused = self
+            .segments
+            .extract_if(.., |id, segment| usage.is_some_and(|usage| !usage.contains_key(id)) && !segment.in_doubt);
         let job = CheckpointJob {
             dead_segments: unused.map(|(_, segment)| segment.hold).collect(),
             reader: self.reader,
@@ -273,7 +290,12 @@ impl Store {
         };
         // Extents that are rewritten now leave garbage for the next round.
         let leaves_garbage = job.plan.rewrites.iter().any(|rewrite| !rewrite.extents.is_empty());
-        self.reclaim_at = if leaves_garbage { now + RECLAIM_MS } else { NEVER };
+        if usage.is_some() {
+            self.reclaim_at = NEVER;
+        }
+        if leaves_garbage {
+            self.want_reclaim(now);
+        }
         self.next_segment.serial += 1;
         self.checkpointing = Checkpointing::Planned(self.started, Box::new(job));
         failed
