@@ -17,6 +17,8 @@ pub(super) enum Farewell {
     OweClose(Fault),
     OweCloseOk,
     AwaitCloseOk,
+    /// After `close-ok` the client closes the socket. Some report an error if the broker is first.
+    AwaitHangUp,
     /// The socket can close once the output is written.
     Said,
 }
@@ -71,6 +73,7 @@ impl Connection {
                 self.resume(context);
             }
             Stage::Header => self.hang_up(context),
+            _ if matches!(self.farewell, Farewell::AwaitHangUp) => self.farewell = Farewell::Said,
             stage if stage < Stage::Running => self.close(fault, context),
             _ if context.commons.alarm.is_some() => self.hang_up(context),
             _ => {}
@@ -171,7 +174,10 @@ impl Connection {
                     self.farewell = Farewell::Said;
                 }
             }
-            Farewell::OweCloseOk => self.session.output.send(0, ConnectionCloseOk {}),
+            Farewell::OweCloseOk => {
+                self.session.output.send(0, ConnectionCloseOk {});
+                self.farewell = Farewell::AwaitHangUp;
+            }
             other => self.farewell = other,
         }
         self.session.output.mute();

@@ -188,3 +188,16 @@ fn a_malformed_login_is_not_quoted(broker: &Broker) {
     client.write(&raw::frame(shardmq::amqp::FrameKind::Method, 0, without_locale));
     assert_eq!(client.connection_error(), (501, reply_text(501, "a field runs past the end of its frame")));
 }
+
+#[apply(on_any_broker)]
+fn after_close_ok_the_socket_is_the_clients_to_close(broker: &Broker) {
+    use shardmq::amqp::method::{ConnectionClose, ConnectionCloseOk};
+
+    let mut client = broker.raw();
+    client.call(0, ConnectionClose { reply_code: 200, ..Default::default() }, ConnectionCloseOk {});
+    // Writing to a socket that the broker has closed fails the second time.
+    for _ in 0..3 {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        client.write(&raw::frame(shardmq::amqp::FrameKind::Heartbeat, 0, &[]));
+    }
+}
