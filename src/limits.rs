@@ -23,7 +23,7 @@ pub const TTL_MAX_MS: u64 = 315_360_000_000;
 
 /// How long a client may take to answer `connection.close` and to read what is left for it.
 pub const CLOSE_TIMEOUT_MS: u64 = 30_000;
-/// The same when the broker stops, or can't make sense of what the client sends.
+/// The same when the broker stops or can't make sense of the client, and for hanging up after `close-ok`.
 pub const HASTY_CLOSE_TIMEOUT_MS: u64 = 1_000;
 /// Connections beyond a shard's limit that may shake hands at a time, to be told why they are refused.
 pub const REFUSED_CONNECTIONS: usize = 8;

@@ -35,7 +35,7 @@ pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particul
 use crate::amqp::Frame;
 use crate::amqp::method::ConnectionUnblocked;
 use crate::catalog::{Catalog, VhostId};
-use crate::limits::{GETS_MAX, HANDSHAKE_FRAME_BYTES, HANDSHAKE_TIMEOUT_MS, SILENT_TICKS_MAX};
+use crate::limits::{GETS_MAX, HANDSHAKE_FRAME_BYTES, HANDSHAKE_TIMEOUT_MS, HASTY_CLOSE_TIMEOUT_MS, SILENT_TICKS_MAX};
 use crate::mail::{Outbox, ToChannel};
 use crate::model::{ConnectionId, Millis, NEVER};
 
@@ -185,6 +185,9 @@ impl Connection {
             self.silent_ticks = 0;
         }
         if self.session.output.consume(bytes, &mut context.commons.spare_buffers) {
+            if matches!(self.farewell, Farewell::AwaitHangUp) {
+                self.stage_deadline = self.stage_deadline.min(context.now + HASTY_CLOSE_TIMEOUT_MS);
+            }
             self.session.credit.repay_deliveries(self.session.id, false, context.outbox);
             self.resume(context);
         }
