@@ -1,8 +1,13 @@
 //! The command line.
 
+mod api;
 mod check;
 mod config_file;
+mod definitions;
+mod failure;
 mod options;
+mod output;
+mod password;
 mod serve;
 
 use std::io::IsTerminal;
@@ -13,6 +18,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use self::api::Remote;
+use self::failure::{Exit, Outcome};
 use self::options::{LogFormat, Options};
 use crate::runtime::StartError;
 
@@ -30,17 +37,17 @@ struct Cli {
 enum Command {
     /// Verifies the checksums in a stopped broker's data folder. Exits with 1 if any is wrong
     Check,
+    /// Exports definitions
+    Definitions {
+        #[command(subcommand)]
+        action: definitions::Action,
+        #[command(flatten)]
+        remote: Remote,
+    },
 }
 
 pub fn main() -> ExitCode {
-    match parse().and_then(run) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
-        Err(error) => {
-            eprintln!("shardmq: {error}.");
-            ExitCode::FAILURE
-        }
-    }
+    parse().map_err(Into::into).and_then(run).map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
 fn parse() -> Result<Cli, StartError> {
@@ -55,7 +62,7 @@ fn parse() -> Result<Cli, StartError> {
     Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
 }
 
-fn run(Cli { command, options }: Cli) -> Result<bool, StartError> {
+fn run(Cli { command, options }: Cli) -> Outcome {
     start_logging(&options);
     // One shard that is gone would leave its queues and connections hanging.
     let report_panic = std::panic::take_hook();
@@ -63,9 +70,11 @@ fn run(Cli { command, options }: Cli) -> Result<bool, StartError> {
         report_panic(panic);
         std::process::abort();
     }));
+    let verdict = |is_good: bool| if is_good { Ok(()) } else { Err(Exit::Failed.into()) };
     match command {
-        Some(Command::Check) => check::run(&options.data_dir()?),
-        None => serve::run(&options),
+        None => verdict(serve::run(&options)?),
+        Some(Command::Check) => verdict(check::run(&options.data_dir()?)?),
+        Some(Command::Definitions { action, remote }) => definitions::run(&remote.connect()?, action),
     }
 }
 
