@@ -56,6 +56,17 @@ impl Commons {
         self.transit_bytes > self.budget.transit_bytes
     }
 
+    /// What the connections have on loan, by name.
+    pub fn accounts(&self) -> [(&'static str, usize); 5] {
+        [
+            ("counted connections", self.connections),
+            ("bytes of publish credit", self.transit_bytes),
+            ("stashed bytes", self.stash_bytes),
+            ("hoarded bytes", self.hoards.bytes),
+            ("held publishers", self.held.len()),
+        ]
+    }
+
     /// The slot of the next held connection, while publishers may go on.
     pub fn poll_released(&mut self) -> Option<u32> {
         if self.alarm.is_some() || self.is_congested() { None } else { self.held.pop_front() }

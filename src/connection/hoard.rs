@@ -28,7 +28,7 @@ impl Hoard {
 /// A shard's whole, with connections by slot.
 #[derive(Default)]
 pub(super) struct Hoards {
-    bytes: usize,
+    pub bytes: usize,
     finisher: Option<u32>,
     waiting: VecDeque<u32>,
 }

@@ -36,6 +36,10 @@ impl Windows {
         Self { windows: Slab::new(), by_connection: HashMap::default(), excess_bytes: 0, excess_limit_bytes }
     }
 
+    pub fn open(&self) -> usize {
+        self.windows.len()
+    }
+
     pub(super) fn join(&mut self, connection: ConnectionId) -> WindowId {
         let open = || {
             WindowId(self.windows.insert(Window {

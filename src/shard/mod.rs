@@ -3,6 +3,7 @@
 //! A shard has no I/O and no clock. Its driver tells it the time and gives it inputs (`handle_*`),
 //! calls [`Shard::run`], and carries out what it then finds (`poll_*`).
 
+mod accounts;
 mod connections;
 mod inbox;
 mod memory;

@@ -29,6 +29,10 @@ impl Occupancy {
         Err(ReplyCode::NotAllowed.because(detail))
     }
 
+    pub fn total(&self) -> u64 {
+        self.counts.iter().filter(|((_, vhost), _)| vhost.is_none()).map(|(_, count)| count).sum()
+    }
+
     pub fn add(&mut self, occupant: Occupant, vhost: VhostId, change: i64) {
         for scope in [Some(vhost), None] {
             let count = self.counts.entry((occupant, scope)).or_default();

@@ -66,6 +66,10 @@ impl Queues {
         self.entries.len() - self.retired
     }
 
+    pub fn retired(&self) -> usize {
+        self.retired
+    }
+
     pub fn total(&self) -> Gauges {
         self.total
     }

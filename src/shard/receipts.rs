@@ -26,6 +26,10 @@ impl Receipts {
     pub fn new(catalog_synced: u64) -> Self {
         Self { awaiting_log: VecDeque::new(), awaiting_catalog: Vec::new(), catalog_synced, awaiting_room: Vec::new() }
     }
+
+    pub fn waiting(&self) -> usize {
+        self.awaiting_log.len() + self.awaiting_catalog.len() + self.awaiting_room.len()
+    }
 }
 
 impl Shard {

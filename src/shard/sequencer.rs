@@ -55,6 +55,10 @@ impl Sequencer {
             awaiting_shards,
         }
     }
+
+    pub fn admissions(&self) -> u64 {
+        self.occupancy.total()
+    }
 }
 
 impl Shard {

@@ -64,6 +64,10 @@ impl Transfer {
 }
 
 impl Transfers {
+    pub fn under_way(&self) -> usize {
+        self.by_tag.len()
+    }
+
     /// Returns whether the queue should be served again in the next turn.
     pub fn send_dead_letters(&mut self, source: Berth, entry: &mut Entry, services: &mut Services) -> bool {
         let mut sent_any = false;

@@ -4,7 +4,7 @@
 //! Values are encoded by postcard, which knows fields and variants by position. Changing the
 //! order of either, here or in the types that these contain, changes the format.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 
@@ -109,7 +109,7 @@ pub struct Index {
     pub definitions: Vec<Vec<u8>>,
     pub(super) folder: Option<Folder>,
     pub(super) logs: BTreeMap<u8, LogState>,
-    pub(super) queues: HashMap<StoreId, QueueState>,
+    pub(super) queues: BTreeMap<StoreId, QueueState>,
     pub(super) segments: BTreeMap<FileId, SegmentTable>,
 }
 

@@ -192,7 +192,7 @@ impl Recovery<'_> {
 
     /// Forgets deleted queues. After a crash, any message may have been delivered.
     fn settle_states(&mut self, crashed: bool) {
-        let deleted = self.index.queues.extract_if(|queue, _| !self.owners.contains_key(queue));
+        let deleted = self.index.queues.extract_if(.., |queue, _| !self.owners.contains_key(queue));
         self.changes.extend(deleted.map(|(queue, _)| Key::Queue(queue).remove()));
         for (queue, state) in self.index.queues.iter_mut().filter(|_| crashed) {
             state.lanes.iter_mut().for_each(|lane| lane.doubtful_below = lane.next);
