@@ -4,6 +4,7 @@
 #[path = "../broker/support/mod.rs"]
 mod support;
 
+#[allow(dead_code, unused_imports, reason = "the simulation uses the rest")]
 #[path = "../simulation/clients/mod.rs"]
 mod clients;
 

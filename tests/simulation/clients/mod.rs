@@ -11,7 +11,7 @@ use fastrand::Rng;
 use shardmq::model::Millis;
 
 pub use self::audit::Auditor;
-pub use self::link::Wire;
+pub use self::link::{Incoming, Link, Wire};
 use self::tenant::{Session, Tenant};
 
 /// A tenant whose connection was closed waits until the broker has dealt with all that it had sent.

@@ -163,6 +163,7 @@ impl Session {
     }
 
     pub fn hang_up(self, tenant: &mut Tenant) {
+        [&self.publisher, &self.subscriber].iter().for_each(|link| link.wire.borrow_mut().to_broker.clear());
         let subscribed = tenant.queues.iter_mut().zip(self.consumers);
         subscribed.filter(|(_, it)| it.subscription != Subscription::Off).for_each(|(it, _)| it.doubt_deliveries());
     }

@@ -1,16 +1,21 @@
 //! A disk that promises no more than POSIX does.
 //!
 //! When the power goes, each sector that was written and not synced may or may not have landed,
-//! and so may each change to the folder. Any call can fail, and a failed sync drops its data.
+//! and so may each change to the folder. Any call can fail, a failed sync drops its data, and
+//! room can run out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, ErrorKind};
 use std::sync::{Mutex, MutexGuard};
 
 use fastrand::Rng;
+use shardmq::limits::KIB;
 use shardmq::store::{AlignedBuffer, BLOCK_BYTES, Disk, FileName, IndexChange, WriteFile};
 
 const SECTOR_BYTES: usize = 512;
+/// With less room than this the broker is told that the disk is low.
+const LOW_BYTES: usize = 32 * KIB;
 
 /// A kind of sync that the disk only pretends to make, as if the broker had left it out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,16 +37,16 @@ struct Inode {
 }
 
 impl Inode {
-    /// Makes those parts of the unsynced changes durable that `lands` picks, and forgets the others.
-    fn settle(&mut self, mut lands: impl FnMut() -> bool) {
+    /// Makes those pieces of the unsynced changes durable that `lands` picks, and forgets the others.
+    fn settle(&mut self, piece_bytes: usize, mut lands: impl FnMut() -> bool) {
         for change in self.unsynced.drain(..) {
             match change {
                 Change::Truncate if lands() => self.durable.clear(),
                 Change::Truncate => {}
                 Change::Write(offset, bytes) => {
-                    for (at, sector) in (offset..).step_by(SECTOR_BYTES).zip(bytes.chunks(SECTOR_BYTES)) {
+                    for (number, piece) in bytes.chunks(piece_bytes).enumerate() {
                         if lands() {
-                            write_at(&mut self.durable, at, sector);
+                            write_at(&mut self.durable, offset + number * piece_bytes, piece);
                         }
                     }
                 }
@@ -51,15 +56,16 @@ impl Inode {
 
     fn tear(&mut self, random: &mut Rng) {
         let percent = random.choice([0, 50, 95, 100]).unwrap();
-        self.settle(|| random.u8(..100) < percent);
+        self.settle(SECTOR_BYTES, || random.u8(..100) < percent);
         self.visible.clone_from(&self.durable);
     }
 }
 
 fn write_at(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
-    let end = offset + bytes.len();
-    file.extend_from_slice(&vec![0; end.saturating_sub(file.len())]);
-    file[offset..end].copy_from_slice(bytes);
+    file.resize(file.len().max(offset), 0);
+    let (over, beyond) = bytes.split_at(bytes.len().min(file.len() - offset));
+    file[offset..][..over.len()].copy_from_slice(over);
+    file.extend_from_slice(beyond);
 }
 
 #[derive(Default)]
@@ -75,11 +81,23 @@ struct State {
     failure_percent: u8,
     index_fails: bool,
     failures: u32,
+    /// What all files together may take.
+    capacity_bytes: Option<usize>,
+    trace: DefaultHasher,
 }
 
 impl State {
+    fn used_bytes(&self) -> usize {
+        self.names.values().map(|&inode| self.inodes[inode].visible.len()).sum()
+    }
+
+    fn free_bytes(&self) -> usize {
+        self.capacity_bytes.map_or(usize::MAX, |capacity| capacity.saturating_sub(self.used_bytes()))
+    }
+
     /// Counts a call, and decides whether it fails.
-    fn call(&mut self) -> io::Result<()> {
+    fn call(&mut self, subject: impl Hash) -> io::Result<()> {
+        subject.hash(&mut self.trace);
         self.calls_left = self.calls_left.map(|calls| calls.saturating_sub(1));
         if self.calls_left == Some(0) {
             return Err(io::Error::other("the machine has halted"));
@@ -108,10 +126,25 @@ impl FakeDisk {
         self.state().calls_left == Some(0)
     }
 
-    /// From now on this share of all calls fails.
+    /// From now on this share of all calls fails, and there is room without end.
     pub fn fail(&self, percent: u8) {
         let mut state = self.state();
-        (state.failure_percent, state.index_fails) = (percent, false);
+        (state.failure_percent, state.index_fails, state.capacity_bytes) = (percent, false, None);
+    }
+
+    /// Another program takes all room but this, until the next call of `fail`.
+    pub fn fill(&self, free_bytes: usize) {
+        let mut state = self.state();
+        state.capacity_bytes = Some(state.used_bytes() + free_bytes);
+    }
+
+    pub fn is_low(&self) -> bool {
+        self.state().free_bytes() < LOW_BYTES
+    }
+
+    /// A digest of all calls so far.
+    pub fn trace(&self) -> u64 {
+        self.state().trace.finish()
     }
 
     /// Commits of the index fail, and don't land, until the next call of `fail`.
@@ -121,7 +154,7 @@ impl FakeDisk {
 
     pub fn is_failing(&self) -> bool {
         let state = self.state();
-        state.failure_percent > 0 || state.index_fails
+        state.failure_percent > 0 || state.index_fails || state.capacity_bytes.is_some()
     }
 
     /// How many calls have failed, other than by a halt.
@@ -155,7 +188,7 @@ impl FakeDisk {
 impl Disk for FakeDisk {
     fn create(&self, file: FileName, truncate: bool) -> io::Result<Box<dyn WriteFile + '_>> {
         let state = &mut *self.state();
-        state.call()?;
+        state.call(file)?;
         let inode = *state.names.entry(file).or_insert_with(|| {
             state.inodes.push(Inode::default());
             state.inodes.len() - 1
@@ -175,7 +208,7 @@ impl Disk for FakeDisk {
         buffer: &'b mut AlignedBuffer,
     ) -> io::Result<&'b [u8]> {
         let mut state = self.state();
-        state.call()?;
+        state.call((file, offset, length))?;
         let bytes = &state.inodes[*state.names.get(&file).ok_or(ErrorKind::NotFound)?].visible;
         let rest = bytes.get(offset as usize..).unwrap_or_default();
         let buffer = buffer.get(length.min(rest.len()));
@@ -185,20 +218,20 @@ impl Disk for FakeDisk {
 
     fn list(&self) -> io::Result<Vec<(FileName, u64)>> {
         let mut state = self.state();
-        state.call()?;
+        state.call("list")?;
         Ok(state.names.iter().map(|(&file, &inode)| (file, state.inodes[inode].visible.len() as u64)).collect())
     }
 
     fn remove(&self, file: FileName) -> io::Result<()> {
         let mut state = self.state();
-        state.call()?;
+        state.call(file)?;
         state.names.remove(&file);
         Ok(())
     }
 
     fn sync_folder(&self) -> io::Result<()> {
         let mut state = self.state();
-        state.call()?;
+        state.call("sync folder")?;
         if state.ignored != Some(Ignored::FolderSync) {
             state.durable_names = state.names.clone();
         }
@@ -211,7 +244,7 @@ impl Disk for FakeDisk {
 
     fn read_index(&self) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
         let mut state = self.state();
-        state.call()?;
+        state.call("read index")?;
         Ok(state.index.clone().into_iter().collect())
     }
 
@@ -222,7 +255,7 @@ impl Disk for FakeDisk {
             state.failures += 1;
             return Err(ErrorKind::StorageFull.into());
         }
-        let result = state.call();
+        let result = state.call(changes);
         if result.is_ok() || (could_land && state.random.bool()) {
             for (key, value) in changes {
                 match value {
@@ -246,9 +279,17 @@ impl WriteFile for OpenFile<'_> {
         let aligned = [offset, blocks.len(), blocks.as_ptr().addr()].iter().all(|number| number % BLOCK_BYTES == 0);
         assert!(aligned, "direct I/O would refuse this write");
         let mut state = self.disk.state();
-        let result = state.call();
-        let count = blocks.len() / BLOCK_BYTES;
-        let written = &blocks[..if result.is_ok() { count } else { state.random.usize(..=count) } * BLOCK_BYTES];
+        let mut result = state.call((self.inode, offset, crc32fast::hash(blocks)));
+        let mut count = blocks.len() / BLOCK_BYTES;
+        let end = state.inodes[self.inode].visible.len().saturating_add(state.free_bytes());
+        let fitting = end.saturating_sub(offset) / BLOCK_BYTES;
+        if result.is_err() {
+            count = state.random.usize(..=count);
+        } else if fitting < count {
+            state.failures += 1;
+            result = Err(ErrorKind::StorageFull.into());
+        }
+        let written = &blocks[..count.min(fitting) * BLOCK_BYTES];
         let inode = &mut state.inodes[self.inode];
         write_at(&mut inode.visible, offset, written);
         inode.unsynced.push(Change::Write(offset, written.to_vec()));
@@ -257,10 +298,10 @@ impl WriteFile for OpenFile<'_> {
 
     fn sync(&mut self) -> io::Result<()> {
         let state = &mut *self.disk.state();
-        let result = state.call();
+        let result = state.call(self.inode);
         let inode = &mut state.inodes[self.inode];
         match result {
-            Ok(()) if state.ignored != Some(Ignored::FileSync) => inode.settle(|| true),
+            Ok(()) if state.ignored != Some(Ignored::FileSync) => inode.settle(usize::MAX, || true),
             Err(_) if state.calls_left != Some(0) => inode.tear(&mut state.random),
             _ => {}
         }

@@ -3,56 +3,31 @@
 //! Mail between two shards keeps its order, and so do a shard's jobs of one kind. All else is late
 //! by chance, though never by more than a healthy machine's worst.
 
+mod core;
 mod disk;
+mod setup;
 
-use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use fastrand::Rng;
-use shardmq::limits::{Budget, KIB, MIB};
-use shardmq::mail::Batch;
-use shardmq::model::{Millis, ShardId};
+use shardmq::model::{Millis, NEVER, ShardId};
 use shardmq::shard::{self, Shard};
-use shardmq::store::{Done, Job, Worker};
+use shardmq::store::Worker;
 
+use self::core::Core;
 pub use self::disk::{FakeDisk, Ignored};
+pub use self::setup::Setup;
 use crate::clients::{Down, Network, Wire};
 
-const STEP_MS: Millis = 5;
-
-/// Things that arrive in order, each after a delay.
-struct Line<T>(VecDeque<(Millis, T)>);
-
-impl<T> Default for Line<T> {
-    fn default() -> Self {
-        Self(VecDeque::new())
-    }
-}
-
-impl<T> Line<T> {
-    fn send(&mut self, item: T, now: Millis, random: &mut Rng) {
-        let longest_ms = if random.u8(..10) == 0 { 80 } else { STEP_MS };
-        self.0.push_back((now + random.u64(..=longest_ms), item));
-    }
-
-    fn receive(&mut self, now: Millis) -> Option<T> {
-        self.0.pop_front_if(|(due, _)| *due <= now).map(|(_, item)| item)
-    }
-}
-
-struct Core {
-    shard: Shard,
-    /// By sender.
-    mail: Vec<Line<Batch>>,
-    jobs: [Line<Job>; Job::KINDS.len()],
-    results: [Line<Done>; Job::KINDS.len()],
-    /// By the shard's slot.
-    sockets: BTreeMap<u32, Wire>,
-}
+/// More turns than this at one instant mean that a shard spins.
+const TURNS_MAX: usize = 100_000;
+/// A declaration waits for a failing disk without end, so the real broker gives up its stop too.
+const STOP_PATIENCE_MS: Millis = 10_000;
 
 pub struct Machine<'a> {
     disk: &'a FakeDisk,
+    setup: Setup,
     random: Rng,
     now: Millis,
     cores: Vec<Core>,
@@ -60,102 +35,83 @@ pub struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    /// Recovers the disk, with budgets so small that logs roll over and memory runs out all the time.
+    /// Boots a [cramped](Setup::cramped) machine.
     pub fn start(disk: &'a FakeDisk, shards: usize, now: Millis, mut random: Rng) -> io::Result<Self> {
-        let mut size = |kib: &[usize]| random.choice(kib).unwrap() * KIB;
-        let budget = Budget {
-            spill_bytes: size(&[4, 32, 256]),
-            cache_bytes: size(&[8, 256]),
-            log_bytes: size(&[16, 64, 256]),
-            ..Budget::new(shards, 0, 0, MIB, 1000)
-        };
-        let cores = shard::recover(disk, shards, budget, || random.u128(..))?.into_iter().map(|seed| Core {
-            shard: Shard::new(seed, now),
-            mail: (0..shards).map(|_| Line::default()).collect(),
-            jobs: Default::default(),
-            results: Default::default(),
-            sockets: BTreeMap::new(),
-        });
-        Ok(Self { disk, cores: cores.collect(), random, now, worker: Worker::default() })
+        Self::boot(disk, Setup::cramped(shards, &mut random), now, random)
+    }
+
+    /// Recovers the disk. `now` is the wall clock, which need not follow from the last run's.
+    pub fn boot(disk: &'a FakeDisk, setup: Setup, now: Millis, mut random: Rng) -> io::Result<Self> {
+        let seeds = shard::recover(disk, setup.shards, setup.budget, || random.u128(..))?;
+        let cores = seeds.into_iter().map(|seed| Core::new(Shard::new(seed, now), setup.shards)).collect();
+        Ok(Self { disk, setup, random, now, cores, worker: Worker::default() })
+    }
+
+    /// For what an operator does through the runtime.
+    pub fn shard(&mut self, id: ShardId) -> &mut Shard {
+        let core = &mut self.cores[id.index()];
+        core.is_poked = true;
+        core.shard.set_time(self.now);
+        &mut core.shard
+    }
+
+    /// What the shards have lent out or wait for.
+    pub fn open_accounts(&self) -> Vec<(&'static str, u64)> {
+        self.cores.iter().flat_map(|core| core.shard.open_accounts()).collect()
+    }
+
+    /// Does all that is due up to and at `time`, each at its instant. A year takes no longer than its events.
+    pub fn run_until(&mut self, time: Millis) -> Result<(), Down> {
+        let mut turns = 0;
+        loop {
+            let is_low = self.disk.is_low();
+            let due = self.cores.iter().map(|core| core.due(&self.setup, is_low)).fold(NEVER, Millis::min);
+            turns = if due > self.now { 0 } else { turns + 1 };
+            assert!(turns < TURNS_MAX, "a shard spins");
+            self.now = self.now.max(due.min(time));
+            if due > time {
+                return Ok(());
+            }
+            self.take_turns()?;
+        }
     }
 
     /// Stops in order. Returns whether all that there was to write is on disk.
     pub fn stop(&mut self) -> Result<bool, Down> {
-        self.cores.iter_mut().for_each(|core| core.shard.handle_stop());
-        let stopped = |machine: &Self| -> Option<Vec<bool>> {
-            machine.cores.iter().map(|core| core.shard.has_stopped()).collect()
-        };
-        // A declaration waits for a failing disk without end, so the real broker gives up too.
-        let limit = self.now + 10_000;
-        let gives_up = |machine: &Self| machine.now > limit && machine.disk.is_failing();
-        self.wait_until("the shards have stopped", |machine| stopped(machine).is_some() || gives_up(machine))?;
-        Ok(stopped(self).is_some_and(|cleanly| !cleanly.contains(&false)))
+        self.stop_while(Self::step)
     }
 
-    fn turn(&mut self, index: usize) -> Result<(), Down> {
-        let (now, random, core) = (self.now, &mut self.random, &mut self.cores[index]);
-        core.shard.set_time(now);
-        for (jobs, results) in core.jobs.iter_mut().zip(&mut core.results) {
-            while let Some(job) = jobs.receive(now) {
-                results.send(self.worker.run(job, self.disk), now, random);
-                if self.disk.has_halted() {
-                    return Err(Down);
+    /// Like `stop`, with the caller's way to let time pass.
+    pub fn stop_while(&mut self, mut step: impl FnMut(&mut Self) -> Result<(), Down>) -> Result<bool, Down> {
+        ShardId::all(self.cores.len()).for_each(|id| self.shard(id).handle_stop());
+        let start = self.now;
+        loop {
+            if let Some(cleanly) = self.cores.iter().map(|core| core.shard.has_stopped()).collect::<Option<Vec<_>>>() {
+                return Ok(!cleanly.contains(&false));
+            }
+            if self.now > start + STOP_PATIENCE_MS && self.disk.is_failing() {
+                return Ok(false);
+            }
+            assert!(self.now < start + Self::PATIENCE_MS, "the shards don't stop: {:?}", self.open_accounts());
+            step(self)?;
+        }
+    }
+
+    /// One for each shard that has something to do, in any order.
+    fn take_turns(&mut self) -> Result<(), Down> {
+        let Self { disk, ref setup, ref mut random, now, ref mut cores, ref mut worker } = *self;
+        let is_low = disk.is_low();
+        let mut due: Vec<usize> = (0..cores.len()).filter(|&index| cores[index].due(setup, is_low) <= now).collect();
+        random.shuffle(&mut due);
+        for index in due {
+            cores[index].turn(now, (disk, worker), setup, random)?;
+            for to in ShardId::all(cores.len()).filter(|to| to.index() != index) {
+                if let Some(batch) = cores[index].shard.poll_batch(to) {
+                    cores[to.index()].mail[index].send(batch, now + setup.delay_ms(setup.mail_ms, random));
                 }
-            }
-            while let Some(done) = results.receive(now) {
-                core.shard.handle_done(done);
-            }
-        }
-        for line in &mut core.mail {
-            while let Some(batch) = line.receive(now) {
-                core.shard.handle_batch(batch);
-            }
-        }
-        core.read_sockets();
-        core.shard.run();
-        core.write_sockets();
-        while let Some(job) = core.shard.poll_job() {
-            core.jobs[job.kind()].send(job, now, random);
-        }
-        for to in ShardId::all(self.cores.len()).filter(|to| to.index() != index) {
-            if let Some(batch) = self.cores[index].shard.poll_batch(to) {
-                self.cores[to.index()].mail[index].send(batch, now, random);
             }
         }
         Ok(())
-    }
-}
-
-impl Core {
-    fn read_sockets(&mut self) {
-        self.sockets.retain(|&slot, wire| {
-            if wire.is_abandoned() {
-                self.shard.handle_hang_up(slot);
-                return false;
-            }
-            let bytes = &mut wire.borrow_mut().to_broker;
-            let count = self.shard.read_allowance(slot).min(bytes.len());
-            if count > 0 {
-                self.shard.handle_input(slot, bytes.drain(..count).as_slice());
-            }
-            true
-        });
-    }
-
-    fn write_sockets(&mut self) {
-        while let Some(slot) = self.shard.poll_connection() {
-            let Some(wire) = self.sockets.get(&slot) else { continue };
-            match self.shard.output(slot) {
-                Some(output) if output.is_empty() => {}
-                Some(output) => {
-                    let bytes = &mut wire.borrow_mut().to_client;
-                    let before = bytes.len();
-                    output.slices().for_each(|slice| bytes.extend_from_slice(&slice));
-                    self.shard.handle_written(slot, bytes.len() - before);
-                }
-                None => drop(self.sockets.remove(&slot)),
-            }
-        }
     }
 }
 
@@ -167,16 +123,14 @@ impl Network for Machine<'_> {
     }
 
     fn connect(&mut self) -> Result<Wire, Down> {
-        let core = self.random.choice(&mut self.cores).unwrap();
-        let slot = core.shard.handle_accept(SocketAddr::from((Ipv4Addr::LOCALHOST, 1))).ok_or(Down)?;
-        Ok(core.sockets.entry(slot).or_default().clone())
+        let id = ShardId(self.random.u8(..self.cores.len() as u8));
+        let slot = self.shard(id).handle_accept(SocketAddr::from((Ipv4Addr::LOCALHOST, 1))).ok_or(Down)?;
+        Ok(self.cores[id.index()].add_socket(slot))
     }
 
     fn step(&mut self) -> Result<(), Down> {
-        self.now += STEP_MS;
-        let mut order: Vec<usize> = (0..self.cores.len()).collect();
-        self.random.shuffle(&mut order);
-        order.into_iter().try_for_each(|index| self.turn(index))
+        self.now += self.setup.step_ms;
+        self.take_turns()
     }
 
     fn disk_failures(&self) -> u32 {
