@@ -135,7 +135,7 @@ fn rounds(criterion: &mut Criterion) {
                 tally: Tally { messages: published_at_once, body_bytes: published_at_once * BODY_BYTES as u64 },
                 traits: Traits::default(),
                 share: records.len() >= SHARE_BYTES,
-                insistent: false,
+                origin: None,
             };
             group.bench_function(name, |bencher| {
                 bencher.iter(|| {

@@ -47,6 +47,8 @@ pub const HTTP_BODY_BYTES: usize = 20 * MIB;
 pub const HTTP_IMPORT_BYTES: usize = 128 * MIB;
 /// How long a body may take to arrive, and a shard to answer for it.
 pub const HTTP_BODY_MS: u64 = 60_000;
+/// Messages on one page of a queue, as for any listing.
+pub const BROWSE_MESSAGES_MAX: usize = 500;
 /// Queues or connections that a shard reports between two turns.
 pub const REPORTS_PER_CALL: usize = 500;
 

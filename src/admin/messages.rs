@@ -50,7 +50,7 @@ properties_view! {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Encoding {
+pub(super) enum Encoding {
     #[default]
     #[serde(alias = "auto")]
     String,
@@ -118,16 +118,45 @@ struct Wish {
     truncate: Option<usize>,
 }
 
+/// How much of a body is shown, and how.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    pub encoding: Encoding,
+    pub truncate: Option<usize>,
+}
+
 #[derive(Serialize)]
-struct MessageView {
-    payload_bytes: usize,
-    redelivered: bool,
+pub(super) struct ContentView {
     exchange: Name,
     routing_key: Name,
-    message_count: u32,
     properties: PropertiesView,
     payload: String,
     payload_encoding: Encoding,
+    payload_bytes: usize,
+}
+
+impl ContentView {
+    /// `route` is the exchange and the routing key.
+    pub fn of(route: [&[u8]; 2], properties: Properties<'_>, body: &[u8], cut: Cut) -> Self {
+        let shown = body.len().min(cut.truncate.unwrap_or(usize::MAX));
+        // A character that the cut divides doesn't make a text binary.
+        let valid = body[..body.len().min(shown + 3)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let (payload, payload_encoding) = if cut.encoding == Encoding::String && valid.len() >= shown {
+            (valid[..valid.floor_char_boundary(shown)].to_owned(), Encoding::String)
+        } else {
+            (BASE64_STANDARD.encode(&body[..shown]), Encoding::Base64)
+        };
+        let ([exchange, routing_key], properties) = (route.map(text), PropertiesView::of(properties));
+        Self { exchange, routing_key, properties, payload, payload_encoding, payload_bytes: body.len() }
+    }
+}
+
+#[derive(Serialize)]
+struct MessageView {
+    redelivered: bool,
+    message_count: u32,
+    #[serde(flatten)]
+    content: ContentView,
 }
 
 pub(super) async fn get(call: Call) -> Answer {
@@ -143,24 +172,13 @@ pub(super) async fn get(call: Call) -> Answer {
         else {
             break;
         };
-        let (exchange, routing_key) = (text(exchange), text(routing_key));
-        let (properties, body) = client.receive_content().await?;
-        let shown = &body[..body.len().min(wish.truncate.unwrap_or(usize::MAX))];
-        let (payload, payload_encoding) = match str::from_utf8(shown) {
-            Ok(text) if wish.encoding == Encoding::String => (text.to_owned(), Encoding::String),
-            _ => (BASE64_STANDARD.encode(shown), Encoding::Base64),
-        };
-        held_bytes += size_of::<MessageView>() + properties.len() + payload.len();
-        messages.push(MessageView {
-            payload_bytes: body.len(),
-            redelivered,
-            exchange,
-            routing_key,
-            message_count,
-            properties: PropertiesView::of(Properties::decode(&properties).unwrap_or_default()),
-            payload,
-            payload_encoding,
-        });
+        let (exchange, routing_key) = (exchange.to_vec(), routing_key.to_vec());
+        let (encoded, body) = client.receive_content().await?;
+        let cut = Cut { encoding: wish.encoding, truncate: wish.truncate };
+        let content =
+            ContentView::of([&exchange, &routing_key], Properties::decode(&encoded).unwrap_or_default(), &body, cut);
+        held_bytes += size_of::<MessageView>() + encoded.len() + content.payload.len();
+        messages.push(MessageView { redelivered, message_count, content });
     }
     let (delivery_tag, multiple) = (0, true);
     match wish.ackmode {

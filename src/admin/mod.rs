@@ -7,6 +7,7 @@
 //! [`Handle`]: crate::runtime::Handle
 
 mod access;
+mod backlog;
 mod bindings;
 mod call;
 mod client;

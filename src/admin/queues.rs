@@ -87,7 +87,7 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
             r#type: type_name(&queue.spec),
             exclusive: queue.spec.owner.is_some(),
             node: call.api.node.clone(),
-            state: "running",
+            state: if queue.is_paused { "paused" } else { "running" },
             policy,
             operator_policy,
             effective_policy_definition: Fields(catalog.effective_definition(queue)),

@@ -12,7 +12,7 @@ use super::access::{self, Role};
 use super::call::Api;
 use super::call::BodyLimit;
 use super::failure::Failure;
-use super::{bindings, connections, definitions, exchanges, messages, node, policies, queues, users, vhosts};
+use super::{backlog, bindings, connections, definitions, exchanges, messages, node, policies, queues, users, vhosts};
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
 use axum::Extension;
 
@@ -81,6 +81,10 @@ fn management() -> Router<Arc<Api>> {
         .route("/queues/{vhost}/{name}", get(queues::show).put(queues::declare).delete(queues::delete))
         .route("/queues/{vhost}/{name}/contents", delete(queues::purge))
         .route("/queues/{vhost}/{name}/get", post(messages::get))
+        .route("/queues/{vhost}/{name}/messages", get(backlog::browse))
+        .route("/queues/{vhost}/{name}/move", post(backlog::move_to))
+        .route("/queues/{vhost}/{name}/retry", post(backlog::retry))
+        .route("/queues/{vhost}/{name}/pause", put(backlog::pause::<true>).delete(backlog::pause::<false>))
         .route("/queues/{vhost}/{name}/bindings", get(bindings::to_queue))
         .route("/bindings", get(bindings::list))
         .route("/bindings/{vhost}", get(bindings::list))

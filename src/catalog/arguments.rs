@@ -205,6 +205,7 @@ pub(super) fn settings(spec: &QueueSpec, arguments: Table<'_>) -> QueueSettings 
     let dead_letter =
         name(DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute { exchange, routing_key: name(DEAD_LETTER_KEY) });
     QueueSettings {
+        paused: false,
         kind,
         stored: spec.durable,
         auto_delete: spec.auto_delete,

@@ -18,6 +18,11 @@ pub enum Change {
     /// The queue's shard has decided that it goes.
     DeleteQueue(QueueId),
     DeleteExclusiveQueues(ConnectionId),
+    PauseQueue {
+        vhost: Arc<str>,
+        name: Arc<str>,
+        paused: bool,
+    },
     Bind(Arc<BindingSpec>),
     Unbind(Arc<BindingSpec>),
     PutVhost(Arc<VhostSpec>),
@@ -54,6 +59,7 @@ impl Change {
 pub enum Effect {
     QueueCreated(QueueId),
     QueueDeleted(QueueId),
+    QueueChanged(QueueId),
     AccessChanged,
     PoliciesChanged,
     Store(Definition),
@@ -92,6 +98,7 @@ impl Catalog {
             Change::DeclareQueue(spec) => self.declare_queue(spec, effects),
             Change::DeleteQueue(queue) => Ok(self.delete_queue(*queue, effects)),
             Change::DeleteExclusiveQueues(owner) => Ok(self.delete_exclusive_queues(*owner, effects)),
+            Change::PauseQueue { vhost, name, paused } => self.pause_queue(vhost, name, *paused, effects),
             Change::Bind(spec) => self.bind(spec, effects),
             Change::Unbind(spec) => self.unbind(spec, effects),
             Change::PutVhost(spec) => Ok(self.put_vhost(spec, effects)),

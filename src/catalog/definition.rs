@@ -49,6 +49,10 @@ pub enum Definition {
     NoDefaultVhost,
     NoGuest,
     NoGuestPermission,
+    Pause {
+        vhost: Arc<str>,
+        queue: Arc<str>,
+    },
 }
 
 impl Definition {
@@ -73,6 +77,10 @@ impl Definition {
         }
     }
 
+    pub(super) fn of_pause(spec: &QueueSpec) -> Self {
+        Self::Pause { vhost: spec.vhost.clone(), queue: spec.name.clone() }
+    }
+
     /// The effect of deleting what this defines.
     pub(super) fn unstore(self) -> Effect {
         let tombstone = [Self::NoDefaultVhost, Self::NoGuest, Self::NoGuestPermission]
@@ -90,7 +98,7 @@ impl Definition {
         match self {
             Self::Exchange { vhost, name, .. } => postcard::to_stdvec(&(0u8, vhost, name)),
             Self::Queue { vhost, name, .. } => postcard::to_stdvec(&(1u8, vhost, name)),
-            Self::Binding { .. } => postcard::to_stdvec(self),
+            Self::Binding { .. } | Self::Pause { .. } => postcard::to_stdvec(self),
             Self::Vhost(spec) => postcard::to_stdvec(&(3u8, &spec.name)),
             Self::NoDefaultVhost => postcard::to_stdvec(&(3u8, DEFAULT_VHOST)),
             Self::User(user) => postcard::to_stdvec(&(4u8, &user.name)),
@@ -108,7 +116,7 @@ impl Definition {
         let mut changes: Vec<Change> = restored.collect::<Option<_>>()?;
         changes.sort_by_key(|change| match change {
             Change::PutVhost(_) | Change::PutUser(_) => 0,
-            Change::Bind(_) => 2,
+            Change::Bind(_) | Change::PauseQueue { .. } => 2,
             _ => 1,
         });
         Some(changes)
@@ -121,6 +129,7 @@ impl Definition {
             Self::User(user) => Change::PutUser(user),
             Self::Permission(permission) => Change::PutPermission(permission),
             Self::Policy(policy) => Change::PutPolicy(policy),
+            Self::Pause { vhost, queue } => Change::PauseQueue { vhost, name: queue, paused: true },
             Self::NoDefaultVhost => Change::DeleteVhost(DEFAULT_VHOST.into()),
             Self::NoGuest => Change::DeleteUser(GUEST.into()),
             Self::NoGuestPermission => Change::DeletePermission { vhost: DEFAULT_VHOST.into(), user: GUEST.into() },

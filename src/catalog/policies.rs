@@ -109,6 +109,10 @@ impl Catalog {
     }
 
     pub fn settings_of(&self, queue: &QueueEntry) -> QueueSettings {
+        QueueSettings { paused: queue.is_paused, ..self.declared_settings_of(queue) }
+    }
+
+    fn declared_settings_of(&self, queue: &QueueEntry) -> QueueSettings {
         let (definition, own) = (self.effective_definition(queue), queue.spec.arguments.as_table());
         if definition.as_table().is_empty() {
             return arguments::settings(&queue.spec, own);

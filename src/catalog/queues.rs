@@ -58,6 +58,7 @@ pub struct QueueEntry {
     pub store_id: StoreId,
     pub vhost: VhostId,
     pub spec: Arc<QueueSpec>,
+    pub is_paused: bool,
     pub(super) incoming: Bindings,
 }
 
@@ -119,7 +120,14 @@ impl Catalog {
         let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
         let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
         let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.queues_created));
-        self.queues.insert(QueueEntry { id, store_id, vhost, spec: spec.clone(), incoming: Bindings::new() });
+        self.queues.insert(QueueEntry {
+            id,
+            store_id,
+            vhost,
+            spec: spec.clone(),
+            is_paused: false,
+            incoming: Bindings::new(),
+        });
         self.vhosts[vhost.0].queues.insert(spec.name.clone().into(), id);
         if let Some(owner) = spec.owner {
             self.exclusive_queues.entry(owner).or_default().insert(id);
@@ -134,7 +142,7 @@ impl Catalog {
         let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
         self.remove_exchanges(unused, effects);
 
-        let QueueEntry { spec, vhost, store_id, .. } = self.queues.remove(id.slot as usize);
+        let QueueEntry { spec, vhost, store_id, is_paused, .. } = self.queues.remove(id.slot as usize);
         self.vhosts[vhost.0].queues.remove(spec.name.as_bytes());
         let counted = usize::from(!spec.is_for_replies());
         self.declared_queues -= counted;
@@ -147,8 +155,25 @@ impl Catalog {
             self.exclusive_queues.remove(&owner);
         }
         effects.push(Effect::QueueDeleted(id));
+        effects.extend((spec.durable && is_paused).then(|| Effect::Unstore(Definition::of_pause(&spec))));
         effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_queue(&spec, store_id))));
         Applied::CHANGED
+    }
+
+    pub(super) fn pause_queue(
+        &mut self,
+        vhost: &str,
+        name: &str,
+        paused: bool,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Applied, Exception> {
+        let id = self.require_queue(self.vhost(vhost)?, name)?.id;
+        let QueueEntry { spec, is_paused, .. } = &mut self.queues[id.slot as usize];
+        *is_paused = paused;
+        effects.push(Effect::QueueChanged(id));
+        let pause = spec.durable.then(|| Definition::of_pause(spec));
+        effects.extend(pause.map(if paused { Effect::Store } else { Effect::Unstore }));
+        Ok(Applied::CHANGED)
     }
 
     pub(super) fn delete_exclusive_queues(&mut self, owner: ConnectionId, effects: &mut Vec<Effect>) -> Applied {

@@ -17,6 +17,11 @@ pub enum Command {
         tags: Range<u64>,
         stored: bool,
     },
+    /// A target's verdict on messages that an operator moves.
+    Moved {
+        tags: Range<u64>,
+        stored: bool,
+    },
 
     /// Asks for [`Answer::Done`] once all earlier commands are done and, with `sync`, on disk.
     Mark {
@@ -103,6 +108,8 @@ pub enum Origin {
     Channel(ChannelId),
     /// A dead letter from the sending shard, whose tag names the transfer.
     Transfer,
+    /// An operator moves it, and it stays where it is unless the target has room.
+    Move,
 }
 
 #[derive(Debug)]

@@ -39,6 +39,11 @@ impl SeqSet {
         self.words.front().map(|word| word.index * WORD_BITS + u64::from(word.bits.trailing_zeros()))
     }
 
+    pub fn first_from(&self, from: u64) -> Option<u64> {
+        let word = self.words_in(from..u64::MAX).find(|word| word.bits != 0)?;
+        Some(word.index * WORD_BITS + u64::from(word.bits.trailing_zeros()))
+    }
+
     #[inline]
     pub fn contains(&self, number: u64) -> bool {
         let index = number / WORD_BITS;
@@ -164,6 +169,7 @@ mod tests {
             assert_eq!(set.count_in(range.clone()), members.len() as u64);
             assert_eq!(set.runs_in(range.clone()).flatten().collect::<Vec<_>>(), members);
             assert_eq!(set.contains(start), plain.contains(&start));
+            assert_eq!(set.first_from(start), plain.range(start..).next().copied());
             if random.bool() {
                 set.insert(range.clone());
                 plain.extend(range);

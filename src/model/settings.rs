@@ -68,4 +68,6 @@ pub struct QueueSettings {
     pub single_active_consumer: bool,
     pub delivery_limit: Option<DeliveryLimit>,
     pub consumer_timeout_ms: Option<u64>,
+    /// An operator has stopped deliveries.
+    pub paused: bool,
 }

@@ -100,6 +100,25 @@ impl DeadLetter {
     }
 }
 
+/// What a message's history says of its latest death. A client may have written it.
+pub(super) struct LastDeath<'a> {
+    pub queue: &'a [u8],
+    /// The exchange and the routing key that it had then.
+    pub route: Option<(&'a [u8], &'a [u8])>,
+}
+
+impl<'a> LastDeath<'a> {
+    pub fn of(record: Record<'a>) -> Option<Self> {
+        let name = |value: Option<Value<'a>>| match value {
+            Some(Value::String(name)) if name.len() <= u8::MAX.into() => Some(name),
+            _ => None,
+        };
+        let entry = entries(history(record.properties().headers?)).next()?;
+        let key = if let Some(Value::Array(keys)) = entry.get("routing-keys") { keys.iter().next() } else { None };
+        Some(Self { queue: name(entry.get("queue"))?, route: name(entry.get("exchange")).zip(name(key)) })
+    }
+}
+
 fn hidden_headers(record: Record<'_>) -> Table<'_> {
     Table::decode(record.hidden_headers()).unwrap_or_default()
 }

@@ -126,6 +126,20 @@ impl Lane {
         self.returned.first().or((self.cursor < self.next).then_some(self.cursor))
     }
 
+    pub fn first_ready_from(&self, from: u64) -> Option<u64> {
+        self.returned.first_from(from).or(Some(from.max(self.cursor)).filter(|&fresh| fresh < self.next))
+    }
+
+    /// The ready numbers that follow the ready number `first` without a break.
+    pub fn ready_run_at(&self, first: u64) -> Range<u64> {
+        self.returned.first_run_in(first..self.next).unwrap_or(first..self.next)
+    }
+
+    /// Whether a ready message would be flagged as redelivered.
+    pub fn is_redelivery(&self, sequence: u64) -> bool {
+        sequence < self.doubtful_below || (self.returned.contains(sequence) && !self.unseen.contains(sequence))
+    }
+
     #[inline(always)]
     pub fn head(&mut self, loader: &mut Loader<'_>) -> Head {
         while let Some(sequence) = self.first_ready() {

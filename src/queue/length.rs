@@ -3,6 +3,7 @@
 use super::priority::REFUSED_LANE;
 use super::serve::{Interrupted, TurnBudget};
 use super::{Arrival, Context, Queue};
+use crate::mail::Origin;
 use crate::model::{DeathReason, Overflow, QueueSettings, Records, SeqSet, lane_of};
 use crate::store::Tally;
 
@@ -13,7 +14,7 @@ fn exceeds(tally: Tally, settings: &QueueSettings) -> bool {
 
 impl Queue {
     #[inline]
-    fn is_limited(&self) -> bool {
+    pub(super) fn is_limited(&self) -> bool {
         self.settings.max_length.is_some() || self.settings.max_length_bytes.is_some()
     }
 
@@ -53,12 +54,14 @@ impl Queue {
                 served = false;
                 continue;
             }
-            let diverts = self.settings.overflow == Overflow::RejectPublishDlx && self.settings.dead_letter.is_some();
+            let diverts = self.settings.overflow == Overflow::RejectPublishDlx
+                && self.settings.dead_letter.is_some()
+                && arrival.origin != Some(Origin::Move);
             if diverts {
                 self.append(REFUSED_LANE, single, context);
             }
             // Each new offer would be dead-lettered once more.
-            if !(diverts && arrival.insistent) {
+            if !(diverts && arrival.origin == Some(Origin::Transfer)) {
                 refused.insert(position..position + 1);
             }
         }

@@ -3,6 +3,7 @@
 //! Commands only change the queue's state. [`Queue::serve`] then does whatever has become
 //! possible, once a turn, so that a burst of publishes leaves as one run.
 
+mod browse;
 mod consumers;
 mod dead_letters;
 mod death;
@@ -10,6 +11,7 @@ mod delivery_counts;
 mod expiry;
 mod lane;
 mod length;
+mod moves;
 mod priority;
 mod report;
 mod requests;
@@ -24,12 +26,14 @@ use std::ops::Range;
 use hdrhistogram::Histogram;
 use smallvec::SmallVec;
 
+pub use self::browse::{Glimpse, Page};
 use self::consumers::{Consumers, Sharing};
 use self::dead_letters::DeadLetters;
 pub use self::death::DeadLetter;
 use self::delivery_counts::DeliveryCounts;
 use self::expiry::Expiry;
 use self::lane::Lane;
+pub use self::moves::{Departure, Destination, Move, Obstacle};
 use self::priority::REFUSED_LANE;
 pub use self::report::{Gauges, QueueReport};
 pub use self::requests::Reply;
@@ -37,7 +41,7 @@ pub use self::serve::Interrupted;
 pub use self::shelf::Footprint;
 pub use self::spill::SpillOrder;
 pub use self::windows::Windows;
-use crate::mail::{Outbox, Outcome, Parcel, Prefetch};
+use crate::mail::{Origin, Outbox, Outcome, Parcel, Prefetch};
 use crate::model::{
     ChannelId, DeathReason, Meter, Millis, QueueCounter, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId,
     Traits, lane_of,
@@ -65,8 +69,8 @@ pub struct Arrival<'a> {
     pub traits: Traits,
     /// Whether the queue should keep a reference to the records, rather than a copy.
     pub share: bool,
-    /// Whether the sender will offer a refused message again.
-    pub insistent: bool,
+    /// `None` if nobody wants to hear what becomes of them.
+    pub origin: Option<Origin>,
 }
 
 pub struct Queue {
@@ -203,7 +207,7 @@ impl Queue {
     #[inline]
     pub fn publish(&mut self, arrival: Arrival<'_>, refused: &mut SeqSet, context: &mut Context<'_>) {
         self.count(QueueCounter::Published, arrival.tally.messages, context.now);
-        if self.refuses_overflow() {
+        if self.refuses_overflow() || (self.is_limited() && arrival.origin == Some(Origin::Move)) {
             self.publish_within_limit(arrival, refused, context);
         } else {
             self.append(self.lane_for(arrival.traits.priority), arrival, context);

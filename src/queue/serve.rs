@@ -19,6 +19,11 @@ pub(super) struct TurnBudget(usize);
 
 impl TurnBudget {
     #[inline]
+    pub fn whole() -> Self {
+        Self(QUEUE_TURN_BYTES)
+    }
+
+    #[inline]
     pub fn check(&self) -> Result<(), Interrupted> {
         if self.0 > 0 { Ok(()) } else { Err(Interrupted::OutOfBudget) }
     }
@@ -48,11 +53,13 @@ impl Queue {
         if self.consumers.is_paused() {
             return Err(Interrupted::Waiting);
         }
-        if context.stopping {
+        if context.stopping || self.settings.paused {
             self.gets.drain(..).for_each(|channel| context.outbox.answer(channel, Answer::Empty));
+        }
+        if context.stopping {
             return Ok(());
         }
-        let outcome = self.serve_in_order(&mut TurnBudget(QUEUE_TURN_BYTES), context);
+        let outcome = self.serve_in_order(&mut TurnBudget::whole(), context);
         if !self.consumers.is_paused() {
             self.consumers.return_grants(context.outbox);
         }
@@ -66,7 +73,9 @@ impl Queue {
             self.trim(budget, context)?;
         }
         self.answer_gets(budget, context)?;
-        self.deliver(budget, context)?;
+        if !self.settings.paused {
+            self.deliver(budget, context)?;
+        }
         self.end_grace();
         self.expire(budget, context)?;
         self.trim(budget, context)

@@ -56,6 +56,7 @@ impl Shard {
                     });
                 }
                 Command::Transferred { tags, stored } => tags.for_each(|tag| self.handle_transferred(tag, stored)),
+                Command::Moved { tags, stored } => tags.for_each(|tag| self.handle_moved(tag, stored)),
                 Command::Mark { channel, sync: true } => self.when_stored(Verdict::Answer(channel, Answer::Done), 0),
                 Command::Mark { channel, sync: false } => self.services.outbox.answer(channel, Answer::Done),
                 Command::AskCredit { connection, bytes } => {
@@ -101,7 +102,7 @@ impl Shard {
             records: copy.as_ref().map_or(records, Parcel::whole),
             tally: Tally { messages: publish.count.into(), body_bytes: publish.body_bytes },
             traits: publish.traits,
-            insistent: publish.receipt.is_some_and(|receipt| receipt.origin == Origin::Transfer),
+            origin: publish.receipt.map(|receipt| receipt.origin),
             share: length >= SHARE_BYTES || copy.is_some(),
         };
         let mut refused = SeqSet::default();
@@ -111,6 +112,8 @@ impl Shard {
             if let Some(entry) = self.queues.activate(queue) {
                 entry.queue.publish(arrival, &mut refused, &mut self.services.for_queue());
                 stored_since = stored_since.max(entry.queue.stores(publish.traits).then_some(entry.born));
+            } else if arrival.origin == Some(Origin::Move) {
+                refused.insert(0..publish.count.into());
             }
         }
 

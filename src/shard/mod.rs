@@ -5,6 +5,7 @@
 
 mod accounts;
 mod connections;
+mod errands;
 mod inbox;
 mod memory;
 mod occupancy;
@@ -21,6 +22,7 @@ use std::collections::VecDeque;
 use std::io;
 
 use self::connections::Connections;
+use self::errands::Errands;
 use self::memory::Memory;
 use self::queues::Queues;
 use self::receipts::Receipts;
@@ -110,7 +112,12 @@ struct Services {
 impl Services {
     #[inline]
     fn for_queue(&mut self) -> queue::Context<'_> {
-        queue::Context {
+        self.with_catalog().1
+    }
+
+    #[inline]
+    fn with_catalog(&mut self) -> (&Catalog, queue::Context<'_>) {
+        let context = queue::Context {
             now: self.now,
             outbox: &mut self.outbox,
             store: &mut self.store,
@@ -118,7 +125,8 @@ impl Services {
             waits_ms: &mut self.waits_ms,
             read_ahead: self.memory.allows_read_ahead(),
             stopping: self.stop != Stop::Running,
-        }
+        };
+        (&self.catalog, context)
     }
 
     #[inline]
@@ -141,6 +149,7 @@ pub struct Shard {
     held_batches: VecDeque<Batch>,
     receipts: Receipts,
     transfers: Transfers,
+    errands: Errands,
     sequencer: Option<Sequencer>,
     disk_is_low: bool,
     /// Whether this shard has said that it can't write, and how many have.
@@ -162,6 +171,7 @@ impl Shard {
             held_batches: VecDeque::new(),
             receipts: Receipts::new(catalog.version()),
             transfers: Transfers::default(),
+            errands: Errands::default(),
             sequencer: (id == ShardId::SEQUENCER).then(|| Sequencer::new(shards, catalog.version())),
             disk_is_low: false,
             said_failing: false,
@@ -215,6 +225,7 @@ impl Shard {
                 break;
             }
         }
+        self.run_errands();
         self.advance_stop();
         self.drive_store();
     }

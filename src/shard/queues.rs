@@ -160,6 +160,13 @@ impl Shard {
         }
     }
 
+    pub(super) fn reconfigure_queue(&mut self, id: QueueId) {
+        let catalog = &self.services.catalog;
+        if let Some((declared, entry)) = catalog.queue(id).zip(self.queues.activate(id)) {
+            entry.queue.reconfigure(catalog.settings_of(declared));
+        }
+    }
+
     pub(super) fn retire_queue(&mut self, id: QueueId) {
         let Some(entry) = self.queues.activate(id) else { return };
         entry.is_retired = true;

@@ -78,6 +78,9 @@ impl Shard {
             Verdict::Publishes { origin: Origin::Transfer, from, tags } => {
                 self.when_roomy(from, Command::Transferred { tags, stored })
             }
+            Verdict::Publishes { origin: Origin::Move, from, tags } => {
+                self.when_roomy(from, Command::Moved { tags, stored })
+            }
             Verdict::Answer(channel, answer) => {
                 // A purge vouches also for what was settled before it.
                 let stored = stored && !self.services.store.has_lost_marks();

@@ -102,6 +102,7 @@ impl Shard {
                     self.create_queue(queue, &mut HashMap::new());
                 }
                 (Effect::QueueDeleted(queue), _) if queue.shard == self.id => self.retire_queue(queue),
+                (Effect::QueueChanged(queue), _) => self.reconfigure_queue(queue),
                 (Effect::Store(definition), Some(sequencer)) => {
                     self.services.store.define(definition.key(), Some(definition.encode()));
                     sequencer.last_durable = self.services.catalog.version();

@@ -52,15 +52,15 @@ pub(super) struct Transfers {
 
 impl Transfer {
     fn send(&self, tag: u64, outbox: &mut Outbox) {
-        let (record, to) = (Record::first(&self.record), self.target.shard);
-        let payload = if self.record.len() < SHARE_BYTES {
-            outbox.pack(to, [&self.record, &[]])
-        } else {
-            outbox.attach(to, self.record.clone())
-        };
-        let receipt = Receipt { origin: Origin::Transfer, first_tag: tag };
-        outbox.publish(&[self.target], payload, record.body().len(), record.traits(), Some(receipt));
+        send_record(&self.record, self.target, Receipt { origin: Origin::Transfer, first_tag: tag }, outbox);
     }
+}
+
+pub(super) fn send_record(bytes: &Bytes, target: QueueId, receipt: Receipt, outbox: &mut Outbox) {
+    let (record, to) = (Record::first(bytes), target.shard);
+    let payload =
+        if bytes.len() < SHARE_BYTES { outbox.pack(to, [bytes, &[]]) } else { outbox.attach(to, bytes.clone()) };
+    outbox.publish(&[target], payload, record.body().len(), record.traits(), Some(receipt));
 }
 
 impl Transfers {

@@ -53,16 +53,22 @@ impl Api {
         self.login(name, "guest")
     }
 
-    /// The status, and the body or null.
-    pub fn send(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+    /// Sends a request, and leaves its answer unread.
+    pub fn begin(&self, method: &str, path: &str, body: &Value) -> TcpStream {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
         let head =
             format!("{method} /api/{path} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}", body.len());
-        let (mut socket, mut answer) = (TcpStream::connect(self.address).unwrap(), String::new());
+        let mut socket = TcpStream::connect(self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
-        socket.read_to_string(&mut answer).unwrap();
+        socket
+    }
+
+    /// The status, and the body or null.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let mut answer = String::new();
+        self.begin(method, path, body).read_to_string(&mut answer).unwrap();
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
         (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
     }

@@ -5,6 +5,7 @@
 mod support;
 
 mod access;
+mod backlog;
 mod definitions;
 mod guards;
 mod http;
