@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What compare.sh and shards.sh share: options, servers that never outlive the script, and the report.
+# What the scripts share: options, servers that never outlive the script, and the report.
 # A script NAME.sh defines `usage`, and has its table in NAME.jq.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -17,6 +17,8 @@ port=25700
 broker_cpu=0
 client_cpu=1
 json=$target/$script.json
+scheme=amqp
+shardmq_flags=()
 
 common_usage() {
     cat <<END
@@ -108,24 +110,33 @@ stop_servers() {
     rm -rf "$servers"
 }
 
-# start_shardmq SHARDS [FLAG...]: flags take the place of the plain listener's, and must listen on `port`.
+# start_shardmq SHARDS [FLAG...]: `shardmq_flags` take the place of the plain listener's, and must listen on `port`.
+# Sets `shardmq_pid`, and makes it the only one of `brokers`: the generator's flags that name whom to measure.
 start_shardmq() {
     local shards=$1
     shift
-    (($#)) || set -- --listen "127.0.0.1:$port"
-    start shardmq "$port" "$bin_dir/shardmq" "$@" --shards "$shards" --data-dir "$servers/shardmq" \
-        --http-listen off --metrics-listen off
+    start shardmq "$port" "$bin_dir/shardmq" "${shardmq_flags[@]:---listen=127.0.0.1:$port}" "$@" --shards "$shards" \
+        --data-dir "$servers/shardmq" --http-listen off --metrics-listen off
+    shardmq_pid=${started[-1]}
+    # shellcheck disable=SC2034 # the scripts read it
+    brokers=(--url "$scheme://127.0.0.1:$port#shardmq" --pid "$shardmq_pid")
 }
 
 loadgen() {
     "$bin_dir/shardmq-loadgen" "$@"
 }
 
-# measure SCENARIO LOADGEN_FLAG...: adds the results to `figures`, and leaves them in latest.json.
+# measure NAME SCENARIO LOADGEN_FLAG...: adds the results to `figures` with NAME in place of SCENARIO, and leaves them
+# in latest.json.
 measure() {
+    local name=$1
+    shift
+    echo "== $name" >&2
     echo '[]' >"$scratch/latest.json"
-    loadgen run "$@" --duration "$duration" --quiet --json "$scratch/latest.json" "${loadgen_flags[@]}" >&2 || status=$?
-    cat "$scratch/latest.json" >>"$figures"
+    loadgen run --duration "$duration" --runs "$runs" --quiet --json "$scratch/latest.json" "$@" "${loadgen_flags[@]}" \
+        >&2 || status=$?
+    jq --arg name "$name" --arg scenario "$1" 'map(.scenario |= $name + ltrimstr($scenario))' "$scratch/latest.json" \
+        >>"$figures"
 }
 
 # Builds the binaries, and makes a scratch folder that goes with the script.

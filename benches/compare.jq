@@ -4,7 +4,8 @@ include "table" {search: "./"};
 # shardmq's rate as a multiple of RabbitMQ's. Over TLS, where both wait for the same ciphers, it is 2 throughout.
 def rate_targets: {
   "firehose": 60, "work": 31, "durable": 26, "durable-wide": 24, "durable-single": 9, "fanout": 49, "topic": 60,
-  "headers": 590, "many-queues": 56, "large": 2, "backlog-fill": 27, "backlog-drain": 51, "churn": 15
+  "headers": 590, "many-queues": 56, "large": 2, "backlog-fill": 27, "backlog-drain": 51, "churn": 15,
+  "stream": 2, "stream-100": 2, "stream-backlog-fill": 2, "stream-backlog-drain": 2
 } | if ($ENV.tls // "") == "" then . else map_values(2) end;
 
 # The loads that should take a tenth of RabbitMQ's CPU time.
@@ -40,6 +41,15 @@ def lines($all):
       | line("latency-busy, p50"; .p50_us; micros; ""; .) + cpu,
         line("latency-busy, p99"; .p99_us; micros; if $bound then "≤ \($bound | micros)" else "" end;
           verdict(.ours <= $bound; false))
+    elif $name | test("^(delayed|retry|expiry|groups)") then
+      (select($name | contains("-paced"))
+        | line("\($name), late p50"; .p50_us; micros; ""; .) + cpu,
+          line("\($name), late p99"; .p99_us; micros; ""; .),
+          line("\($name), latest"; .max_us; micros; "≤ 20 ms"; verdict(.ours <= 20000; false))),
+      (select($name | contains("-paced") | not) | .theirs = ($all | result($name; "durable"))
+        | if .theirs then line("\($name), beside durable"; .rate; count; "≥ 0.33×"; verdict(.ratio >= 1 / 3; false))
+          else line($name; .rate; count; ""; .) end + cpu),
+      (select($name | test("-10?m$")) | line("\($name), memory"; .anonymous_bytes; bytes; ""; .))
     elif $name == "idle" then
       line("idle, each connection"; .bytes_per_connection; bytes; "≤ 8 KiB"; verdict(.ours <= 8192; false)),
       line("idle, CPU"; .broker_busy; percent; "< 0.5%"; verdict(.ours < 0.005; false))

@@ -42,7 +42,8 @@ measure_shards() {
     jq --null-input "[{scenario: \"empty\", broker: \"$shards\",
         median: {start_us: $start_us, shard_busy: ($idle_ns / 1e9 / $idle_seconds / $shards)}}]" >>"$figures"
     for scenario in "${scenarios[@]}"; do
-        measure "$scenario" --url "amqp://127.0.0.1:$port#$shards" --pid "${started[-1]}" --placement "$placement"
+        measure "$scenario" "$scenario" --url "amqp://127.0.0.1:$port#$shards" --pid "$shardmq_pid" --runs 1 \
+            --placement "$placement"
     done
     stop_servers
 }

@@ -1,4 +1,4 @@
-//! A client's connection with its one channel: the handshake, blocking calls, and the methods
+//! A client's connection with its channels: the handshake, blocking calls, and the methods
 //! that a broker may send at any time.
 
 use std::io;
@@ -14,6 +14,7 @@ use crate::placement::Landing;
 use crate::tls::Session;
 use crate::wire::{FRAME_MAX_BYTES, Wire};
 
+/// The first channel, and for most loads the only one.
 pub const CHANNEL: u16 = 1;
 /// Calls sent before their answers are read: few enough that the answers fit a socket's buffer.
 const PIPELINE_CALLS: usize = 256;
@@ -29,6 +30,7 @@ pub struct Link {
     pub wire: Wire,
     pub frame_max_bytes: usize,
     pub landing: Option<Landing>,
+    channels: u16,
     timeout: Duration,
     heartbeat_interval: Duration,
     last_heartbeat: Instant,
@@ -44,6 +46,7 @@ impl Link {
             wire: Wire::new(socket)?,
             frame_max_bytes: FRAME_MAX_BYTES,
             landing: None,
+            channels: 1,
             timeout,
             heartbeat_interval: Duration::ZERO,
             last_heartbeat: Instant::now(),
@@ -86,6 +89,15 @@ impl Link {
         ConnectionOpen { virtual_host: &endpoint.vhost, ..Default::default() }.encode(0, out);
         self.await_method(ConnectionOpenOk::ID)?;
         self.call(ChannelOpen::default(), ChannelOpenOk::ID).map(drop)
+    }
+
+    /// Opens further channels, so that there are `channels` in all.
+    pub fn open_channels(&mut self, channels: u16) -> Result<()> {
+        self.call_many((channels - self.channels).into(), ChannelOpenOk::ID, |link, _| {
+            link.channels += 1;
+            ChannelOpen::default().encode(link.channels, &mut link.wire.out);
+        })
+        .map(drop)
     }
 
     /// Queues a method for the next write.
@@ -133,18 +145,20 @@ impl Link {
     }
 
     /// Returns once the broker has applied every ack, with how many deliveries came that nobody had read.
-    pub fn close_channel(&mut self) -> Result<u64> {
+    pub fn close_channels(&mut self) -> Result<u64> {
         self.wire.socket.set_nonblocking(false)?;
-        self.send(ChannelClose { reply_code: ReplyCode::Success as u16, ..Default::default() });
+        let close = ChannelClose { reply_code: ReplyCode::Success as u16, ..Default::default() };
+        (CHANNEL..=self.channels).for_each(|channel| close.encode(channel, &mut self.wire.out));
         let mut deliveries = 0;
-        loop {
+        while self.channels > 0 {
             match Method::decode(&self.next_method().context("no channel.close_ok")?)? {
-                Method::ChannelCloseOk(_) => return Ok(deliveries),
+                Method::ChannelCloseOk(_) => self.channels -= 1,
                 Method::BasicDeliver(_) | Method::BasicGetOk(_) => deliveries += 1,
                 Method::BasicGetEmpty(_) => {}
                 other => self.handle_unasked(other)?,
             }
         }
+        Ok(deliveries)
     }
 
     pub fn close(mut self) -> Result<()> {

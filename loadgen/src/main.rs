@@ -25,7 +25,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// A load generator for any AMQP 0-9-1 broker
 #[derive(Parser)]
-#[command(version, after_help = "Exits with 1 if a message was lost, duplicated or reordered, and with 2 on an error.")]
+#[command(version, after_help = "Exits with 1 if a message failed a check, and with 2 on an error.")]
 enum Command {
     /// Run scenarios on one broker, or compare several
     Run(Box<suite::Suite>),
@@ -54,8 +54,12 @@ fn execute(command: Command) -> Result<ExitCode> {
     match command {
         Command::Run(mut suite) => return Ok(if suite.run()? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         Command::List => {
-            scenario::all().iter().for_each(|scenario| println!("{:15} {}", scenario.name, scenario.about));
-            println!("{:15} backlog-fill, then backlog-drain", "backlog");
+            for scenario::Scenario { name, about, .. } in scenario::all() {
+                println!("{name:21} {about}");
+                if let Some(both) = name.strip_suffix("-drain") {
+                    println!("{both:21} {both}-fill, then {name}");
+                }
+            }
         }
         Command::Relay { listen } => relay::serve(listen)?,
         Command::Disk(disk) => disk.run()?,

@@ -59,35 +59,46 @@ fn median(mut values: Vec<f64>) -> Option<f64> {
     Some(values[last / 2].midpoint(values[last.div_ceil(2)]))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
-pub struct Faults {
-    pub lost: u64,
-    pub duplicated: u64,
-    pub reordered: u64,
+macro_rules! faults {
+    ($($(#[$attribute:meta])* $name:ident,)*) => {
+        /// How many messages failed each check.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+        pub struct Faults { $($(#[$attribute])* pub $name: u64),* }
+
+        impl Faults {
+            fn describe(&self) -> String {
+                let counts = [$((self.$name, stringify!($name))),*].into_iter().filter(|&(count, _)| count > 0);
+                counts.map(|(count, name)| format!("{count} {name}")).collect::<Vec<_>>().join(", ")
+            }
+        }
+
+        impl AddAssign for Faults {
+            fn add_assign(&mut self, other: Self) {
+                $(self.$name += other.$name;)*
+            }
+        }
+    };
+}
+
+faults! {
+    lost,
+    duplicated,
+    reordered,
     /// Of the wrong size, in the wrong queue, or never sent.
-    pub foreign: u64,
+    foreign,
     /// Still delivered, or in a queue, after every message had arrived.
-    pub surplus: u64,
+    surplus,
+    /// Delivered before their wait was over.
+    early,
+    /// Delivered while another consumer had an unacked message of their group.
+    shared,
+    /// Delivered from a stream without the next offset.
+    misnumbered,
 }
 
 impl Faults {
     pub fn any(&self) -> bool {
         *self != Self::default()
-    }
-
-    fn describe(&self) -> String {
-        let Self { lost, duplicated, reordered, foreign, surplus } = self;
-        format!("{lost} lost, {duplicated} duplicated, {reordered} reordered, {foreign} foreign, {surplus} surplus")
-    }
-}
-
-impl AddAssign for Faults {
-    fn add_assign(&mut self, other: Self) {
-        self.lost += other.lost;
-        self.duplicated += other.duplicated;
-        self.reordered += other.reordered;
-        self.foreign += other.foreign;
-        self.surplus += other.surplus;
     }
 }
 

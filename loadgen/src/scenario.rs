@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::settings::{Ack, Exchange, Load, Phase, Request, Settings};
+use crate::settings::{Ack, Exchange, Load, Phase, Request, Settings, Wait};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -34,17 +34,21 @@ pub fn all() -> Vec<Scenario> {
         name: "lg.backlog".into(),
         ..Settings::default()
     };
+    let durable = Settings { size: KIB, persistent: true, confirms: 1000, window: 4 * MIB, ..Settings::default() };
+    // The window holds all that waits.
+    let timed = Settings { waiting: 1000, window: 64 * MIB, ..durable.clone() };
+    let stream = Settings { queue_type: "stream".into(), ..durable.clone() };
+    let stream_backlog =
+        Settings { queue_type: "stream".into(), count: 500_000, name: "lg.stream".into(), ..backlog.clone() };
     let catalog = Settings { durable: true, exchange: Exchange::Direct, count: 20_000, ..Settings::default() };
     scenarios! {
         "firehose" "16 B, one queue, no acks" { size: 16, ack: Ack::None }
         "work" "1 KiB, 4 producers, 4 consumers, acked singly" {
             size: KIB, producers: 4, consumers: 4, window: 4 * MIB
         }
-        "durable" "1 KiB persistent, 1,000 confirms outstanding, acked" {
-            size: KIB, persistent: true, confirms: 1000, window: 4 * MIB
-        }
+        "durable" "1 KiB persistent, 1,000 confirms outstanding, acked" { ; durable }
         "durable-wide" "The same over 100 queues, 10 producers with 100 outstanding" {
-            size: KIB, persistent: true, confirms: 100, producers: 10, consumers: 10, queues: 100, window: 4 * MIB
+            confirms: 100, producers: 10, consumers: 10, queues: 100; durable
         }
         "durable-single" "256 B persistent, 50 producers that wait for every confirm" {
             persistent: true, confirms: 1, producers: 50
@@ -73,6 +77,9 @@ pub fn all() -> Vec<Scenario> {
         }
         "latency" "256 B at 10,000 a second, no acks" { rate: 10_000, ack: Ack::None }
         "latency-busy" "256 B at 300,000 a second, acked" { rate: 300_000 }
+        "quiet" "256 B, one at a time with pauses of 1 ms, no acks" {
+            pause: Duration::from_millis(1), window: 1, ack: Ack::None
+        }
         "idle" "5,000 connections, each with a channel, a queue and a consumer" { load: Load::Idle, clients: 5000 }
         "declares" "Durable queues, declared one by one" { load: Load::Requests(Request::Declare); catalog }
         "declares-50" "The same from 50 clients" { load: Load::Requests(Request::Declare), clients: 50; catalog }
@@ -92,13 +99,29 @@ pub fn all() -> Vec<Scenario> {
         "rpc" "256 B each way by direct reply-to, 10 callers with 10 calls outstanding, 2 servers" {
             calls: 10, producers: 10, consumers: 2, ack: Ack::None
         }
+        "delayed" "Like durable, with delays of 10 to 100 ms" { wait: Wait::Delay, exchange: Exchange::Direct; timed }
+        "retry" "Like durable; each message is requeued once, and then waits for 10 ms" {
+            wait: Wait::Retry, ack: Ack::Requeue; timed
+        }
+        "expiry" "Like durable; messages expire after 10 to 100 ms behind a live head, and are dead-lettered" {
+            wait: Wait::Expiry; timed
+        }
+        "groups" "Like durable, in 10 message groups, with 4 consumers" { groups: 10, consumers: 4; durable }
+        "stream" "Like durable, through a stream" { ; stream }
+        "stream-100" "The same with 100 readers" { consumers: 100, window: 64 * MIB; stream }
+        "stream-backlog-fill" "500k persistent of 256 B into a stream, confirmed, no reader; leaves the stream" {
+            load: Load::Messages(Phase::Fill); stream_backlog
+        }
+        "stream-backlog-drain" "Reads what stream-backlog-fill left, from the first offset" {
+            load: Load::Messages(Phase::Drain); stream_backlog
+        }
     }
 }
 
-/// The scenarios that make up one run of `name`: itself, or for `backlog` its two phases.
+/// The scenarios that make up one run of `name`: itself, or for a backlog its two phases.
 pub fn find(name: &str) -> Result<Vec<Scenario>> {
     let mut steps = all();
-    steps.retain(|scenario| scenario.name == name || name == "backlog" && scenario.name.starts_with("backlog-"));
+    steps.retain(|scenario| matches!(scenario.name.strip_prefix(name), Some("" | "-fill" | "-drain")));
     ensure!(!steps.is_empty(), "there is no scenario '{name}'; `shardmq-loadgen list` shows them");
     Ok(steps)
 }

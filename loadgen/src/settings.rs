@@ -7,6 +7,8 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
 
+use crate::flow::STAMP_BYTES;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Load {
@@ -53,8 +55,24 @@ pub enum Ack {
     None,
     /// Send one basic.ack for each message
     Each,
+    /// The same, but shuffle those for the messages of one read
+    Shuffled,
     /// Reject and requeue each message once, then ack it
     Requeue,
+}
+
+/// What keeps a message from its consumer for a time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Wait {
+    /// Nothing
+    None,
+    /// Its x-delay, in an x-delayed-message exchange
+    Delay,
+    /// The queue's x-delayed-retry-min, once it is requeued
+    Retry,
+    /// Its expiration, in a queue that dead-letters to the consumed one
+    Expiry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ValueEnum)]
@@ -113,12 +131,18 @@ settings! {
     /// Bytes in a body, such as 1KiB. Latency needs 16, and telling messages apart needs 8
     #[arg(long, short, value_parser = parse_amount::<usize>)]
     size: usize = 256,
+    /// Headers of 16 bytes in each message, besides those that route it
+    #[arg(long)]
+    headers: u8 = 0,
     /// Publishing connections
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = parse_amount::<usize>)]
     producers: usize = 1,
-    /// Consuming connections, which share out the queues
-    #[arg(long, short)]
+    /// Consuming connections, which share out the queues; each reads the whole of a stream
+    #[arg(long, short, value_parser = parse_amount::<usize>)]
     consumers: usize = 1,
+    /// Channels on each connection. A producer takes them in turn; a consumer subscribes on each
+    #[arg(long, value_parser = parse_amount::<u16>)]
+    channels: u16 = 1,
     /// Connections, in the scenarios that send no messages
     #[arg(long, value_parser = parse_amount::<usize>)]
     clients: usize = 1,
@@ -161,7 +185,22 @@ settings! {
     /// Publish to queues with this TTL, which dead-letter to the consumed ones; 0 for neither
     #[arg(long, value_parser = humantime::parse_duration)]
     ttl: Duration = Duration::ZERO,
-    /// The x-queue-type of the queues, such as quorum; makes them durable
+    /// What makes each message wait. Latency then counts from when it is due
+    #[arg(long)]
+    wait: Wait = Wait::None,
+    /// The shortest wait, in whole milliseconds
+    #[arg(long, value_parser = humantime::parse_duration)]
+    min_wait: Duration = Duration::from_millis(10),
+    /// The longest wait. Delays and expirations are spread at random between the two
+    #[arg(long, value_parser = humantime::parse_duration)]
+    max_wait: Duration = Duration::from_millis(100),
+    /// Further messages, of 16 bytes, that wait in the same way for a day or two
+    #[arg(long, value_parser = parse_amount::<u64>)]
+    waiting: u64 = 0,
+    /// Message groups, of which each message is in one at random; 0 for none
+    #[arg(long, value_parser = parse_amount::<u32>)]
+    groups: u32 = 0,
+    /// The x-queue-type of the queues, such as quorum or stream; makes them durable
     #[arg(long)]
     queue_type: String = String::new(),
     /// A further argument of the queues (repeatable); whole numbers, true and false keep their type
@@ -173,6 +212,12 @@ settings! {
     /// Bytes that may be published and not yet consumed
     #[arg(long, short, value_parser = parse_amount::<usize>)]
     window: usize = 2 << 20,
+    /// Sleep for this long whenever every message has arrived
+    #[arg(long, value_parser = humantime::parse_duration)]
+    pause: Duration = Duration::ZERO,
+    /// Write each frame with a system call of its own, as many client libraries do
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    frame_by_frame: bool = false,
     /// Event loops that share out the producers and consumers
     #[arg(long, short)]
     threads: usize = 1,
@@ -199,8 +244,10 @@ fn parse_argument(text: &str) -> Result<(String, String), &'static str> {
 
 impl Settings {
     pub fn validate(&self) -> Result<()> {
-        let counts = [self.producers, self.consumers, self.clients, self.queues, self.threads, self.priorities.into()];
-        ensure!(!counts.contains(&0), "producers, consumers, clients, queues, threads and priorities start at 1");
+        ensure!(
+            ![self.producers, self.consumers, self.clients, self.queues, self.threads, self.lanes()].contains(&0),
+            "producers, consumers, clients, channels, queues, threads and priorities start at 1"
+        );
         ensure!(
             [self.confirms, self.transaction, self.calls].iter().filter(|&&limit| limit > 0).count() <= 1,
             "--confirms, --transaction and --calls exclude each other; set the scenario's own to 0"
@@ -221,9 +268,49 @@ impl Settings {
             self.placement == Placement::Any || matches!(self.load, Load::Messages(_)),
             "--placement needs a scenario that sends messages"
         );
+        ensure!(
+            self.channels == 1 || self.receipt() == Receipt::None && !self.get,
+            "--channels excludes --confirms, --transaction, --calls and --get"
+        );
         ensure!(!self.timeout.is_zero(), "--timeout can't be 0");
         ensure!(self.name.len() <= 200, "--name has at most 200 bytes");
+        self.validate_features()
+    }
+
+    /// Waits, groups and streams each have checks of their own, which hold only for a plain load.
+    fn validate_features(&self) -> Result<()> {
+        let waits = self.wait != Wait::None;
+        let features = [waits, self.groups > 0, self.is_stream()].into_iter().filter(|&used| used).count();
+        ensure!(features <= 1, "--wait, --groups and --queue-type stream exclude each other");
+        ensure!(
+            features == 0 || self.queues == 1 && self.lanes() == 1 && self.calls == 0 && self.ttl.is_zero(),
+            "--wait, --groups and streams need one queue, channel and priority, and neither --calls nor --ttl"
+        );
+        ensure!(features == 0 || self.size >= STAMP_BYTES, "--wait, --groups and streams need a --size of 16 or more");
+        ensure!(
+            features == 0 || (self.ack == Ack::Requeue) == (self.wait == Wait::Retry),
+            "--wait retry needs --ack requeue, which other waits, --groups and streams exclude"
+        );
+        ensure!(self.groups == 0 || self.ack != Ack::None, "--groups needs acks");
+        ensure!(!waits || self.load == Load::Messages(Phase::Steady), "--wait needs producers and consumers at once");
+        ensure!(self.wait != Wait::Delay || self.exchange != Exchange::Default, "--wait delay needs an --exchange");
+        ensure!(waits || self.waiting == 0, "--waiting needs a --wait");
+        ensure!(self.min_wait <= self.max_wait, "--min-wait is longer than --max-wait");
         Ok(())
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.queue_type == "stream"
+    }
+
+    /// How many ways there are from one producer to one queue, each with an order of its own.
+    pub fn lanes(&self) -> usize {
+        usize::from(self.priorities) * usize::from(self.channels)
+    }
+
+    /// How many of what must each get its messages once there are: queues, or the readers of a stream.
+    pub fn places(&self) -> usize {
+        if self.is_stream() { self.consumers } else { self.queues }
     }
 
     pub fn receipt(&self) -> Receipt {
@@ -235,9 +322,9 @@ impl Settings {
         }
     }
 
-    /// How many queues each message reaches.
+    /// How many places each message reaches.
     pub fn copies(&self) -> u64 {
-        if self.exchange == Exchange::Fanout { self.queues as u64 } else { 1 }
+        if self.exchange == Exchange::Fanout || self.is_stream() { self.places() as u64 } else { 1 }
     }
 
     /// The part of `count` that falls to one of `sharers`.

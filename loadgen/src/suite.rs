@@ -24,6 +24,7 @@ use crate::settings::{Load, Overrides, Phase};
 use crate::{flow, requests, tls};
 
 #[derive(Args, Debug)]
+#[command(args_override_self = true)]
 pub struct Suite {
     /// The loads to run; `list` shows them
     #[arg(default_value = "work")]

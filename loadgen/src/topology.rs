@@ -10,7 +10,11 @@ use shardmq::amqp::{TableBuf, Value};
 use crate::link::Link;
 use crate::meter::Run;
 use crate::placement::Layout;
-use crate::settings::{Exchange, Settings};
+use crate::settings::{Exchange, Settings, Wait};
+
+pub const GROUP_HEADER: &str = "group";
+/// A day: no run takes as long.
+pub const LONG_WAIT_MS: u64 = 86_400_000;
 
 /// The key and table of a binding, or the routing key and headers of a message.
 #[derive(Default)]
@@ -44,7 +48,16 @@ impl<'a> Topology<'a> {
     /// The queue that messages for queue `index` are routed to: itself, or the one they expire in.
     fn entrance(&self, index: usize) -> String {
         let queue = self.queue(index);
-        if self.settings.ttl.is_zero() { queue } else { self.layout.queue_name(queue + ".ttl", index) }
+        if self.dead_letters() { self.layout.queue_name(queue + ".ttl", index) } else { queue }
+    }
+
+    fn dead_letters(&self) -> bool {
+        !self.settings.ttl.is_zero() || self.settings.wait == Wait::Expiry
+    }
+
+    /// The queue whose retries outlast the run.
+    pub fn waiting_room(&self) -> String {
+        self.layout.queue_name(self.queue(0) + ".waiting", 0)
     }
 
     /// A multiple of the number of queues, but for a fanout.
@@ -82,33 +95,51 @@ impl<'a> Topology<'a> {
     }
 
     pub fn create(&self, link: &mut Link) -> Result<()> {
-        let Settings { queues, ttl, exchange, .. } = *self.settings;
+        let Settings { queues, ttl, exchange, wait, .. } = *self.settings;
         link.call_many(queues, QueueDeclareOk::ID, |link, index| self.send_declare(link, index))?;
-        if !ttl.is_zero() {
+        if self.dead_letters() {
             link.call_many(queues, QueueDeclareOk::ID, |link, index| {
-                let arguments = (self.queue_arguments())
-                    .with("x-message-ttl", Value::I64(ttl.as_millis() as i64))
+                let mut arguments = (self.queue_arguments())
                     .with("x-dead-letter-exchange", "")
                     .with("x-dead-letter-routing-key", self.queue(index).as_str());
+                if !ttl.is_zero() {
+                    arguments.push("x-message-ttl", Value::I64(ttl.as_millis() as i64));
+                }
                 self.send_declare_as(link, &self.entrance(index), &arguments);
             })?;
         }
+        if wait == Wait::Retry {
+            let arguments = with_retries(self.queue_arguments(), [LONG_WAIT_MS; 2]);
+            self.send_declare_as(link, &self.waiting_room(), &arguments);
+            link.await_method(QueueDeclareOk::ID)?;
+        }
         if exchange != Exchange::Default {
             let kind = exchange.to_possible_value().expect("no type is hidden");
-            let (exchange, kind, durable) = (self.exchange, kind.get_name(), self.durable);
-            link.call(ExchangeDeclare { exchange, kind, durable, ..Default::default() }, ExchangeDeclareOk::ID)?;
+            let (kind, arguments) = match wait {
+                Wait::Delay => ("x-delayed-message", TableBuf::default().with("x-delayed-type", kind.get_name())),
+                _ => (kind.get_name(), TableBuf::default()),
+            };
+            let (exchange, durable, arguments) = (self.exchange, self.durable, arguments.as_table());
+            link.call(
+                ExchangeDeclare { exchange, kind, durable, arguments, ..Default::default() },
+                ExchangeDeclareOk::ID,
+            )?;
             link.call_many(self.bindings(), QueueBindOk::ID, |link, route| self.send_bind(link, route))?;
         }
         Ok(())
     }
 
-    /// Deletes everything, with `more_queues` beyond the settings'. Returns how many messages went too.
+    /// Deletes everything, with `more_queues` beyond the settings'. Returns how many messages
+    /// went too, apart from those in the waiting room.
     pub fn delete(&self, link: &mut Link, more_queues: usize) -> Result<u64> {
         if !self.exchange.is_empty() {
             link.call(ExchangeDelete { exchange: self.exchange, ..Default::default() }, ExchangeDeleteOk::ID)?;
         }
+        if self.settings.wait == Wait::Retry {
+            link.call(QueueDelete { queue: &self.waiting_room(), ..Default::default() }, QueueDeleteOk::ID)?;
+        }
         let mut names: Vec<_> = (0..self.settings.queues + more_queues).map(|index| self.queue(index)).collect();
-        if !self.settings.ttl.is_zero() {
+        if self.dead_letters() {
             names.extend((0..self.settings.queues).map(|index| self.entrance(index)));
         }
         let answers = link.call_many(names.len(), QueueDeleteOk::ID, |link, index| {
@@ -118,7 +149,12 @@ impl<'a> Topology<'a> {
     }
 
     pub fn send_declare(&self, link: &mut Link, index: usize) {
-        self.send_declare_as(link, &self.queue(index), &self.queue_arguments());
+        let Settings { wait, min_wait, max_wait, .. } = *self.settings;
+        let mut arguments = self.queue_arguments();
+        if wait == Wait::Retry {
+            arguments = with_retries(arguments, [min_wait, max_wait].map(|wait| wait.as_millis() as u64));
+        }
+        self.send_declare_as(link, &self.queue(index), &arguments);
     }
 
     pub fn send_bind(&self, link: &mut Link, route: usize) {
@@ -148,7 +184,7 @@ impl<'a> Topology<'a> {
     }
 
     fn queue_arguments(&self) -> TableBuf {
-        let Settings { queue_type, queue_arg, priorities, .. } = self.settings;
+        let Settings { queue_type, queue_arg, priorities, groups, .. } = self.settings;
         let mut arguments = TableBuf::default();
         if !queue_type.is_empty() {
             arguments.push("x-queue-type", queue_type.as_str());
@@ -157,10 +193,20 @@ impl<'a> Topology<'a> {
         if *priorities > 1 && queue_type != "quorum" {
             arguments.push("x-max-priority", Value::I32(i32::from(*priorities) - 1));
         }
+        if *groups > 0 {
+            arguments.push("x-group-header", GROUP_HEADER);
+        }
         for (key, text) in queue_arg {
             let typed = text.parse().map(Value::I64).or_else(|_| text.parse().map(Value::Bool));
             arguments.push(key, typed.unwrap_or(text.as_str().into()));
         }
         arguments
     }
+}
+
+fn with_retries(arguments: TableBuf, [min_ms, max_ms]: [u64; 2]) -> TableBuf {
+    arguments
+        .with("x-delayed-retry-type", "all")
+        .with("x-delayed-retry-min", Value::I64(min_ms as i64))
+        .with("x-delayed-retry-max", Value::I64(max_ms as i64))
 }

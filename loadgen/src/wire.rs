@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
-use shardmq::amqp::{Frame, FrameKind};
+use shardmq::amqp::{FRAME_HEADER_BYTES, Frame, FrameKind};
 
 use crate::tls::Session;
 
@@ -84,6 +84,8 @@ pub struct Wire {
     /// Whole frames to send. Append only.
     pub out: Vec<u8>,
     sent_bytes: usize,
+    /// If each frame gets a write of its own: what is left of the one that was begun.
+    frame_left_bytes: Option<usize>,
     /// Whether the socket refused bytes at the last write.
     full: bool,
     awaits_room: bool,
@@ -98,6 +100,7 @@ impl Wire {
             inbox: Inbox::default(),
             out: Vec::new(),
             sent_bytes: 0,
+            frame_left_bytes: None,
             full: false,
             awaits_room: false,
         })
@@ -118,9 +121,36 @@ impl Wire {
         }
     }
 
-    /// Writes once: `first`, then `out`. Returns how much of `first` went.
+    /// From now on. No frame may be half sent.
+    pub fn write_frame_by_frame(&mut self) {
+        self.frame_left_bytes = Some(0);
+    }
+
+    /// Writes what the socket takes of `first`, and then of `out`. Returns how much of `first` went.
     pub fn write(&mut self, first: &[u8]) -> io::Result<usize> {
+        let Some(mut left_bytes) = self.frame_left_bytes else { return self.write_once(first, usize::MAX) };
+        let mut unsent = first;
+        loop {
+            let next = if unsent.is_empty() { &self.out[self.sent_bytes..] } else { unsent };
+            if left_bytes == 0 && !next.is_empty() {
+                left_bytes = FRAME_HEADER_BYTES + Frame::missing_bytes(&next[..FRAME_HEADER_BYTES]);
+            }
+            let before = unsent.len() + self.out.len() - self.sent_bytes;
+            let part = &unsent[..left_bytes.min(unsent.len())];
+            unsent = &unsent[self.write_once(part, left_bytes - part.len())?..];
+            let after = unsent.len() + self.out.len() - self.sent_bytes;
+            left_bytes -= before - after;
+            if self.full || after == 0 {
+                self.frame_left_bytes = Some(left_bytes);
+                return Ok(first.len() - unsent.len());
+            }
+        }
+    }
+
+    /// One write, of `first` and up to `out_bytes` of `out`.
+    fn write_once(&mut self, first: &[u8], out_bytes: usize) -> io::Result<usize> {
         let rest = &self.out[self.sent_bytes..];
+        let rest = &rest[..out_bytes.min(rest.len())];
         let both = [IoSlice::new(first), IoSlice::new(rest)];
         let result = match (&mut self.tls, first, rest) {
             (Some(tls), ..) => tls.write(&both, &self.socket),

@@ -105,7 +105,11 @@ fn every_message_is_accounted_for() {
         ("firehose --window 1", 100),
         ("work", 5001),
         ("work --threads 2", 5001),
+        ("work --frame-by-frame --ack shuffled --headers 20", 2000),
         ("large", 40),
+        ("large --size 9MiB --window 64MiB --frame-by-frame", 4),
+        ("quiet", 5),
+        ("groups --consumers 1", 2000),
         ("large --size 9MiB --window 64MiB", 4),
         ("durable", 3000),
         ("durable-single", 300),
@@ -143,10 +147,25 @@ fn a_pace_is_never_exceeded() {
 
 fn assert_caught(fault: &str, tamper: impl FnMut(usize, Vec<u8>) -> Vec<u8> + Clone + Send + 'static) {
     let relay = Relay::start();
-    let (code, rows) = summary(&relay.behind(tamper), "firehose --count 100 --timeout 2s");
-    let mut expected = json!({"lost": 0, "duplicated": 0, "reordered": 0, "foreign": 0, "surplus": 0});
-    expected[fault] = json!(1);
-    assert_eq!((code, &rows[0]["faults"]), (1, &expected));
+    assert_eq!(faults(&relay.behind(tamper), "firehose --count 100 --timeout 2s"), json!({fault: 1}));
+}
+
+/// Those that a failing run has.
+fn faults(url: &str, arguments: &str) -> Value {
+    let (code, mut rows) = summary(url, arguments);
+    assert_eq!(code, 1);
+    rows[0]["faults"].as_object_mut().unwrap().retain(|_, count| count != 0);
+    rows[0]["faults"].take()
+}
+
+#[test]
+fn a_broker_without_delays_or_streams_fails_the_run() {
+    let relay = Relay::start();
+    for scenario in ["delayed", "expiry --waiting 0"] {
+        let arguments = format!("{scenario} --count 100 --min-wait 1h --max-wait 2h");
+        assert_eq!(faults(&relay.url, &arguments), json!({"early": 100}));
+    }
+    assert_eq!(faults(&relay.url, "stream --count 100"), json!({"misnumbered": 100}));
 }
 
 #[test]

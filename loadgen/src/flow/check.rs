@@ -3,6 +3,9 @@
 
 use std::collections::VecDeque;
 
+use anyhow::{Result, ensure};
+use shardmq::amqp::method::BasicAck;
+
 use super::stamp::MessageId;
 use crate::report::Faults;
 
@@ -41,6 +44,17 @@ impl Seen {
         }
         self.gap = self.gap.max(end);
         self.len = self.len.max(end);
+    }
+
+    /// Takes in a confirm, for one or more of the `published` messages.
+    pub fn insert_confirm(&mut self, BasicAck { delivery_tag, multiple }: BasicAck, published: u64) -> Result<()> {
+        ensure!((1..=published).contains(&delivery_tag), "the broker confirmed {delivery_tag}, which wasn't sent");
+        if multiple {
+            self.insert_below(delivery_tag);
+        } else {
+            ensure!(self.insert(delivery_tag - 1), "the broker confirmed message {delivery_tag} twice");
+        }
+        Ok(())
     }
 
     fn insert_bit(&mut self, number: u64) -> bool {

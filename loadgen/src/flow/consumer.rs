@@ -1,25 +1,20 @@
-//! One connection's consuming: follows deliveries frame by frame, checks them and settles them.
+//! One connection's consuming: follows deliveries frame by frame, has them checked, and settles them.
 //!
 //! A consumer's tag is its queue's place in the connection's list, so a delivery needs no look-up by name.
 
 use std::mem;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, ensure};
 use shardmq::amqp::method::*;
-use shardmq::amqp::{ContentHeader, Frame, FrameKind, Properties};
+use shardmq::amqp::{ContentHeader, Frame, FrameKind, Properties, TableBuf};
 
-use super::check::Order;
-use super::stamp::{ID_BYTES, MessageId, STAMP_BYTES, Streams};
-use super::{Flow, Plan, REPLY_QUEUE};
+use super::audit::{Audit, Fate};
+use super::stamp::STAMP_BYTES;
+use super::{Plan, REPLY_QUEUE};
 use crate::link::{CHANNEL, Link};
-use crate::meter::lock;
-use crate::report::Faults;
-use crate::settings::{Ack, Phase};
+use crate::settings::{Ack, Phase, Wait};
 use crate::wire::split_frame;
 
-/// Beyond about one message in this time, only a sample of them is timed.
-const SAMPLE_INTERVAL_NS: u64 = 2000;
 const ACK_FRAME_BYTES: usize = 21;
 const ACK_TAG_OFFSET: usize = 11;
 
@@ -35,9 +30,16 @@ enum Role {
 
 struct Source {
     name: String,
-    /// Where the queue's streams start in stamps, and in the ledger. They differ behind a fanout.
-    first_stream: usize,
-    first_entry: usize,
+    channel: u16,
+    ack_frame: [u8; ACK_FRAME_BYTES],
+}
+
+impl Source {
+    fn new(name: String, channel: u16) -> Self {
+        let mut ack_frame = Vec::new();
+        BasicAck::default().encode(channel, &mut ack_frame);
+        Self { name, channel, ack_frame: ack_frame.try_into().expect("an ack has a fixed size") }
+    }
 }
 
 /// The delivery whose frames are arriving.
@@ -54,36 +56,38 @@ struct Delivery {
 pub struct Consumer {
     role: Role,
     ack: Ack,
-    ack_frame: [u8; ACK_FRAME_BYTES],
     polls: bool,
-    body_bytes: u64,
+    reads_stream: bool,
+    /// That of a delivery which isn't requeued.
+    fate: Fate,
     sources: Vec<Source>,
-    streams_per_source: usize,
-    orders: Vec<Order>,
     delivery: Delivery,
-    latency_stride: u64,
-    /// Zero for never, if the stamps come from another run's clock.
-    until_timed: u64,
-    /// What came since the last `report`.
-    arrivals: Vec<MessageId>,
-    unstamped: u64,
-    sent_times_ns: Vec<u64>,
-    pub faults: Faults,
+    /// The acks that wait for the end of a read, to be shuffled.
+    held_acks: Vec<u8>,
+    pub audit: Audit,
 }
 
 impl Consumer {
     /// Subscribes to its share of the queues. A drain only queues its requests: its time starts with them.
     pub fn subscribe(plan: &Plan, index: usize, link: &mut Link) -> Result<Self> {
         let settings = plan.settings;
-        let queues = (index % settings.queues..settings.queues).step_by(settings.consumers);
+        let places = (index % settings.places()..settings.places()).step_by(settings.consumers);
+        let on_each_channel = |place| {
+            let name = plan.topology.queue(place % settings.queues);
+            (CHANNEL..=settings.channels).map(move |channel| (place, Source::new(name.clone(), channel)))
+        };
+        let (places, sources): (Vec<_>, _) = places.flat_map(on_each_channel).unzip();
         let role = if settings.calls > 0 { Role::Server } else { Role::Sink };
-        let consumer = Self::new(plan, role, queues.map(|queue| (queue, plan.topology.queue(queue))));
+        let consumer = Self::new(plan, role, sources, Audit::new(plan, index, places.into_iter()));
         if consumer.polls {
             consumer.poll(&mut link.wire.out);
             return Ok(consumer);
         }
         if consumer.ack != Ack::None {
-            link.call(BasicQos { prefetch_count: settings.prefetch, ..Default::default() }, BasicQosOk::ID)?;
+            let qos = BasicQos { prefetch_count: settings.prefetch, ..Default::default() };
+            link.call_many(settings.channels.into(), BasicQosOk::ID, |link, index| {
+                qos.encode(CHANNEL + index as u16, &mut link.wire.out)
+            })?;
         }
         if plan.phase == Phase::Drain {
             (0..consumer.sources.len()).for_each(|source| consumer.send_consume(link, source));
@@ -96,52 +100,44 @@ impl Consumer {
     }
 
     pub fn of_replies(plan: &Plan, link: &mut Link) -> Result<Self> {
-        let consumer = Self::new(plan, Role::Caller, [(0, REPLY_QUEUE.to_owned())].into_iter());
+        let sources = vec![Source::new(REPLY_QUEUE.to_owned(), CHANNEL)];
+        let consumer = Self::new(plan, Role::Caller, sources, Audit::new(plan, 0, 0..1));
         consumer.send_consume(link, 0);
         link.await_method(BasicConsumeOk::ID)?;
         Ok(consumer)
     }
 
-    fn new(plan: &Plan, role: Role, queues: impl Iterator<Item = (usize, String)>) -> Self {
+    fn new(plan: &Plan, role: Role, sources: Vec<Source>, audit: Audit) -> Self {
         let settings = plan.settings;
-        let streams = Streams::new(settings);
-        let sources: Vec<_> = queues
-            .map(|(queue, name)| Source {
-                name,
-                first_stream: streams.first_for(queue),
-                first_entry: queue * streams.per_queue(),
-            })
-            .collect();
-        let mut ack_frame = Vec::new();
-        BasicAck::default().encode(CHANNEL, &mut ack_frame);
+        let in_order =
+            role == Role::Sink && settings.ack != Ack::Requeue && settings.wait == Wait::None && settings.groups == 0;
         Self {
             role,
             ack: if role == Role::Caller { Ack::None } else { settings.ack },
-            ack_frame: ack_frame.try_into().expect("an ack has a fixed size"),
             polls: settings.get && role != Role::Caller,
-            body_bytes: settings.size as u64,
-            streams_per_source: streams.per_queue(),
-            orders: vec![Order::default(); sources.len() * streams.per_queue()],
+            reads_stream: settings.is_stream(),
+            fate: if in_order { Fate::Arrives } else { Fate::ArrivesInAnyOrder },
             sources,
             delivery: Delivery::default(),
-            latency_stride: 1,
-            until_timed: u64::from(plan.phase == Phase::Steady),
-            arrivals: Vec::new(),
-            unstamped: 0,
-            sent_times_ns: Vec::new(),
-            faults: Faults::default(),
+            held_acks: Vec::new(),
+            audit,
         }
     }
 
     fn send_consume(&self, link: &mut Link, source: usize) {
-        let (queue, no_ack) = (&self.sources[source].name, self.ack == Ack::None);
-        link.send(BasicConsume { queue, consumer_tag: &source.to_string(), no_ack, ..Default::default() });
+        let Source { name: queue, channel, .. } = &self.sources[source];
+        let arguments: TableBuf =
+            self.reads_stream.then_some(("x-stream-offset", "first".into())).into_iter().collect();
+        let (no_ack, arguments) = (self.ack == Ack::None, arguments.as_table());
+        BasicConsume { queue, consumer_tag: &source.to_string(), no_ack, arguments, ..Default::default() }
+            .encode(*channel, &mut link.wire.out);
     }
 
     /// RabbitMQ's channels hold back acks for a busy quorum queue. A cancel passes them on; a close would drop them.
     pub fn cancel(&self, link: &mut Link) {
         for source in 0..if self.polls { 0 } else { self.sources.len() } {
-            link.send(BasicCancel { consumer_tag: &source.to_string(), no_wait: true });
+            BasicCancel { consumer_tag: &source.to_string(), no_wait: true }
+                .encode(self.sources[source].channel, &mut link.wire.out);
         }
     }
 
@@ -194,9 +190,13 @@ impl Consumer {
         (self.delivery.body_bytes, self.delivery.missing_bytes) = (header.body_size, header.body_size);
         if self.role == Role::Server {
             begin_reply(header, out)?;
+        } else if self.reads_stream {
+            self.audit.check_offset(self.delivery.source, header.properties)?;
         }
         if header.body_size == 0 {
-            self.check(&[]);
+            if self.role != Role::Server {
+                self.check(&[]);
+            }
             self.settle(out);
         }
         Ok(())
@@ -235,48 +235,21 @@ impl Consumer {
         self.ack == Ack::Requeue && !self.delivery.redelivered
     }
 
-    /// Looks at the start of a body.
     #[inline(always)]
     fn check(&mut self, body: &[u8]) {
-        if self.delivery.body_bytes != self.body_bytes {
-            self.faults.foreign += 1;
-            return;
-        }
-        let Some((id, rest)) = body.split_first_chunk::<ID_BYTES>() else {
-            self.unstamped += u64::from(self.role != Role::Server && !self.requeues());
-            return;
-        };
-        let id = MessageId(u64::from_le_bytes(*id));
-        let source = &self.sources[self.delivery.source];
-        let lane = id.stream().wrapping_sub(source.first_stream);
-        if lane >= self.streams_per_source {
-            self.faults.foreign += 1;
-            return;
-        }
-        // A message that this run has requeued is rightly behind its successors.
-        if self.role == Role::Sink && (self.ack != Ack::Requeue || self.requeues()) {
-            let order = &mut self.orders[self.delivery.source * self.streams_per_source + lane];
-            self.faults.reordered += u64::from(order.steps_back(id.sequence()));
-        }
-        if self.requeues() {
-            return;
-        }
-        self.arrivals.push(MessageId::new(source.first_entry + lane, id.sequence()));
-        if self.until_timed > 1 {
-            self.until_timed -= 1;
-        } else if let (1, Some(time)) = (self.until_timed, rest.first_chunk()) {
-            self.until_timed = self.latency_stride;
-            self.sent_times_ns.push(u64::from_le_bytes(*time));
-        }
+        let fate = if self.requeues() { Fate::Requeued } else { self.fate };
+        self.audit.check(self.delivery.source, body, self.delivery.body_bytes, fate);
     }
 
     #[inline(always)]
     fn settle(&mut self, out: &mut Vec<u8>) {
+        let source = &self.sources[self.delivery.source];
         if self.requeues() {
-            BasicReject { delivery_tag: self.delivery.tag, requeue: true }.encode(CHANNEL, out);
+            BasicReject { delivery_tag: self.delivery.tag, requeue: true }.encode(source.channel, out);
         } else if self.ack != Ack::None {
+            let out = if self.ack == Ack::Shuffled { &mut self.held_acks } else { &mut *out };
             let start = out.len();
-            out.extend_from_slice(&self.ack_frame);
+            out.extend_from_slice(&source.ack_frame);
             out[start + ACK_TAG_OFFSET..][..8].copy_from_slice(&self.delivery.tag.to_be_bytes());
         }
         if self.polls {
@@ -284,15 +257,9 @@ impl Consumer {
         }
     }
 
-    /// Passes on what one read, at `now_ns`, has brought. Returns how many new messages that were.
-    pub fn report(&mut self, flow: &Flow, now_ns: u64) -> u64 {
-        let new = lock(&flow.ledger).record(&self.arrivals) + mem::take(&mut self.unstamped);
-        self.arrivals.clear();
-        flow.meter.record_latencies(self.sent_times_ns.drain(..).map(|sent_ns| now_ns.saturating_sub(sent_ns)));
-        let completed = flow.meter.completed.fetch_add(new, Relaxed);
-        // It follows the whole run's rate, and not the moment's, which would favour quiet moments.
-        self.latency_stride = (completed * SAMPLE_INTERVAL_NS / now_ns.max(1)) | 1;
-        new
+    pub fn send_held_acks(&mut self, out: &mut Vec<u8>) {
+        fastrand::shuffle(self.held_acks.as_chunks_mut::<ACK_FRAME_BYTES>().0);
+        out.append(&mut self.held_acks);
     }
 }
 

@@ -3,13 +3,18 @@
 //! Producers are held to a window of messages that are published and not yet consumed, so a run
 //! measures a steady flow. It ends when all have arrived, so every message is accounted for.
 
+mod audit;
 mod check;
 mod consumer;
+mod envelope;
+mod groups;
 mod producer;
 mod ring;
 mod stamp;
+mod waiting;
 mod worker;
 
+use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -18,12 +23,14 @@ use anyhow::{Context, Result, ensure};
 
 use self::check::Ledger;
 use self::consumer::Consumer;
+use self::groups::Groups;
 use self::producer::Producer;
+pub use self::stamp::STAMP_BYTES;
 use self::stamp::{ID_BYTES, MAX_STREAMS, Streams};
 use self::worker::{Peer, Worker};
 use crate::meter::{Meter, Run, lock};
 use crate::report::{Faults, Figures};
-use crate::settings::{Phase, Settings};
+use crate::settings::{Phase, Settings, Wait};
 use crate::topology::Topology;
 use crate::wire::CHUNK_BYTES;
 
@@ -71,6 +78,9 @@ struct Flow<'a> {
     plan: &'a Plan<'a>,
     meter: Meter<'a>,
     ledger: Mutex<Ledger>,
+    groups: Mutex<Groups>,
+    /// By message, for those that are requeued and not yet back.
+    retries_due_ns: Mutex<HashMap<u64, u64>>,
     /// What the meter's count must reach for the messages published so far.
     expected: AtomicU64,
     publishing_workers: AtomicUsize,
@@ -97,7 +107,7 @@ pub fn run(run: &Run, phase: Phase) -> Result<(Figures, Faults)> {
     let streams = Streams::new(run.settings);
     ensure!(
         streams.queues * streams.per_queue() <= MAX_STREAMS,
-        "queues × producers × priorities exceeds {MAX_STREAMS}"
+        "queues × producers × channels × priorities exceeds {MAX_STREAMS}"
     );
     let topology = &plan.topology;
     let created = match phase {
@@ -105,7 +115,8 @@ pub fn run(run: &Run, phase: Phase) -> Result<(Figures, Faults)> {
         Phase::Fill => run.with_link(|link| topology.delete(link, 0).and_then(|_| topology.create(link))),
         Phase::Drain => Ok(()),
     };
-    let outcome = created.and_then(|()| exchange_messages(run, &plan));
+    let park = |()| if run.settings.waiting > 0 { run.with_link(|link| waiting::park(&plan, link)) } else { Ok(()) };
+    let outcome = created.and_then(park).and_then(|()| exchange_messages(run, &plan));
     // A backlog stays for its drain, and after a drain that went wrong, for a look at it.
     let stays = match (&outcome, phase) {
         (Ok(_), Phase::Fill) => !run.interrupted.load(Relaxed),
@@ -116,8 +127,11 @@ pub fn run(run: &Run, phase: Phase) -> Result<(Figures, Faults)> {
     let left = if stays { Ok(0) } else { run.with_link(|link| topology.delete(link, 0)).context("can't clean up") };
     let (figures, mut faults) = outcome?;
     let left = left?;
-    if phase != Phase::Fill && !faults.any() {
-        faults.surplus += left;
+    // A stream keeps what was read.
+    if phase != Phase::Fill && !faults.any() && !run.settings.is_stream() {
+        let alive = if run.settings.wait == Wait::Expiry { run.settings.waiting } else { 0 };
+        faults.surplus += left.saturating_sub(alive);
+        faults.lost += alive.saturating_sub(left);
     }
     Ok((figures, faults))
 }
@@ -133,6 +147,8 @@ fn exchange_messages(run: &Run, plan: &Plan) -> Result<(Figures, Faults)> {
     let flow = Flow {
         plan,
         ledger: Mutex::new(Ledger::new(streams.queues * streams.per_queue())),
+        groups: Mutex::new(Groups::new(settings)),
+        retries_due_ns: Mutex::default(),
         expected: AtomicU64::new(published.iter().sum::<u64>() * plan.completions()),
         publishing_workers: AtomicUsize::new(workers.len()),
         meter: Meter::start(run),
@@ -145,11 +161,11 @@ fn exchange_messages(run: &Run, plan: &Plan) -> Result<(Figures, Faults)> {
             published[producer.index] = producer.published;
         }
         if let Some(consumer) = &peer.consumer {
-            faults += consumer.faults;
+            faults += consumer.audit.faults;
             consumer.cancel(&mut peer.link);
         }
         if !measured.stalled {
-            faults.surplus += peer.link.close_channel()?;
+            faults.surplus += peer.link.close_channels()?;
             peer.link.close()?;
         }
     }
@@ -169,14 +185,22 @@ fn exchange_messages(run: &Run, plan: &Plan) -> Result<(Figures, Faults)> {
 
 fn connect(run: &Run, plan: &Plan) -> Result<Vec<Worker>> {
     let settings = run.settings;
+    let open = || {
+        let mut link = run.connect()?;
+        link.open_channels(settings.channels)?;
+        if settings.frame_by_frame {
+            link.wire.write_frame_by_frame();
+        }
+        anyhow::Ok(link)
+    };
     let mut peers = Vec::new();
     for index in 0..if plan.phase == Phase::Drain { 0 } else { settings.producers } {
-        let mut link = run.connect()?;
+        let mut link = open()?;
         let consumer = (settings.calls > 0).then(|| Consumer::of_replies(plan, &mut link)).transpose()?;
         peers.push(Peer { producer: Some(Producer::new(plan, index, &mut link)?), consumer, link });
     }
     for index in 0..if plan.phase == Phase::Fill { 0 } else { settings.consumers } {
-        let mut link = run.connect()?;
+        let mut link = open()?;
         peers.push(Peer { producer: None, consumer: Some(Consumer::subscribe(plan, index, &mut link)?), link });
     }
     let threads = settings.threads.min(peers.len());

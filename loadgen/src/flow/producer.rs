@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use shardmq::amqp::method::*;
 
 use super::check::Seen;
@@ -115,14 +115,8 @@ impl Producer {
         Ok(())
     }
 
-    pub fn handle_confirm(&mut self, BasicAck { delivery_tag, multiple }: BasicAck) -> Result<()> {
-        ensure!((1..=self.published).contains(&delivery_tag), "the broker confirmed {delivery_tag}, which wasn't sent");
-        if multiple {
-            self.settled.insert_below(delivery_tag);
-        } else {
-            ensure!(self.settled.insert(delivery_tag - 1), "the broker confirmed message {delivery_tag} twice");
-        }
-        Ok(())
+    pub fn handle_confirm(&mut self, confirm: BasicAck) -> Result<()> {
+        self.settled.insert_confirm(confirm, self.published)
     }
 
     pub fn handle_commit_ok(&mut self) {

@@ -2,27 +2,29 @@
 
 use std::ops::Range;
 
-use shardmq::amqp::method::BasicPublish;
-use shardmq::amqp::{
-    ContentHeader, Encode, FRAME_HEADER_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameKind, PERSISTENT, Properties,
-};
-
+use super::envelope::{Envelope, Offsets};
 use super::stamp::{ID_BYTES, MessageId, STAMP_BYTES, Streams};
-use super::{Plan, REPLY_QUEUE};
+use super::{Plan, groups};
 use crate::link::CHANNEL;
+use crate::settings::Wait;
 use crate::wire::CHUNK_BYTES;
 
+/// About what the rings of all producers may take.
+const TOTAL_BYTES: usize = 64 << 20;
+
 struct Slot {
-    body_offset: usize,
+    offsets: Offsets,
     end_offset: usize,
     /// In the first lap.
     id: MessageId,
+    wait_ns: u64,
 }
 
 pub struct Ring {
     bytes: Vec<u8>,
     slots: Vec<Slot>,
     body_bytes: usize,
+    groups: u32,
     next_slot: usize,
     /// How far each stream gets in one lap, and how far it has got in the laps so far.
     lap_length: u64,
@@ -35,34 +37,24 @@ impl Ring {
         let streams = Streams::new(settings);
         // Random, so that a broker which compresses gains nothing within a message.
         let mut body = vec![0; settings.size];
-        fastrand::Rng::with_seed(producer as u64).fill(&mut body);
+        let mut random = fastrand::Rng::with_seed(producer as u64);
+        random.fill(&mut body);
 
-        let period = topology.routes() * usize::from(settings.priorities);
+        let period = topology.routes() * settings.lanes();
+        let priorities = usize::from(settings.priorities);
         let (mut bytes, mut slots) = (Vec::new(), Vec::new());
-        while bytes.len() < CHUNK_BYTES || !slots.len().is_multiple_of(period) {
-            let address = topology.message_address(slots.len() % topology.routes());
-            let (id, priority) = streams.message(producer, slots.len());
-            let mut properties = Vec::new();
-            Properties {
-                headers: Some(address.table.as_table()).filter(|table| !table.is_empty()),
-                delivery_mode: settings.persistent.then_some(PERSISTENT),
-                priority: (settings.priorities > 1).then_some(priority),
-                reply_to: (settings.calls > 0).then_some(REPLY_QUEUE.as_bytes()),
-                ..Properties::default()
+        while bytes.len() < CHUNK_BYTES.min(TOTAL_BYTES / settings.producers) || !slots.len().is_multiple_of(period) {
+            let (id, lane) = streams.message(producer, slots.len());
+            let mut envelope = Envelope::new(plan, slots.len() % topology.routes());
+            envelope.priority = (lane % priorities) as u8;
+            if matches!(settings.wait, Wait::Delay | Wait::Expiry) {
+                envelope.wait_ms = random.u128(settings.min_wait.as_millis()..=settings.max_wait.as_millis()) as u64;
             }
-            .encode(&mut properties);
-
-            let (exchange, routing_key) = (topology.exchange.as_bytes(), address.key.as_bytes());
-            BasicPublish { exchange, routing_key, ..Default::default() }.encode(CHANNEL, &mut bytes);
-            ContentHeader::basic(body.len() as u64, &properties).encode(CHANNEL, &mut bytes);
-            let body_offset = bytes.len() + FRAME_HEADER_BYTES;
-            for payload in body.chunks(frame_max_bytes - FRAME_OVERHEAD_BYTES) {
-                Frame { kind: FrameKind::Body, channel: CHANNEL, payload }.encode(&mut bytes);
-            }
-            slots.push(Slot { body_offset, end_offset: bytes.len(), id });
+            let offsets = envelope.encode(CHANNEL + (lane / priorities) as u16, &body, frame_max_bytes, &mut bytes);
+            slots.push(Slot { offsets, end_offset: bytes.len(), id, wait_ns: envelope.wait_ms * 1_000_000 });
         }
         let lap_length = (slots.len() / streams.round()) as u64;
-        Self { bytes, slots, body_bytes: body.len(), next_slot: 0, lap_length, lap_start: 0 }
+        Self { bytes, slots, body_bytes: body.len(), groups: settings.groups, next_slot: 0, lap_length, lap_start: 0 }
     }
 
     /// The most that `stamp` can take at once.
@@ -77,10 +69,14 @@ impl Ring {
         let slots = &self.slots[self.next_slot..][..count as usize];
         if self.body_bytes >= ID_BYTES {
             for slot in slots {
-                let body = &mut self.bytes[slot.body_offset..];
-                body[..ID_BYTES].copy_from_slice(&(slot.id.0 + self.lap_start).to_le_bytes());
+                let id = MessageId(slot.id.0 + self.lap_start);
+                if let Some(offset) = slot.offsets.group {
+                    self.bytes[offset..][..groups::NAME_BYTES].copy_from_slice(&groups::name_of(id, self.groups));
+                }
+                let body = &mut self.bytes[slot.offsets.body..];
+                body[..ID_BYTES].copy_from_slice(&id.0.to_le_bytes());
                 if self.body_bytes >= STAMP_BYTES {
-                    body[ID_BYTES..STAMP_BYTES].copy_from_slice(&next_time_ns().to_le_bytes());
+                    body[ID_BYTES..STAMP_BYTES].copy_from_slice(&(next_time_ns() + slot.wait_ns).to_le_bytes());
                 }
             }
         }

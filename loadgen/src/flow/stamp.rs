@@ -1,7 +1,9 @@
-//! What a body starts with: 8 bytes of identity, then 8 of the time that it was meant to be sent.
+//! What a body starts with: 8 bytes of identity, then 8 of the time that it is due: when it
+//! was meant to be sent, and any delay or expiration later.
 //!
-//! A stream is what a broker must keep in order: the messages of one producer, at one priority,
-//! for one queue (or, through a fanout, for all). Each stream counts its messages from 0.
+//! A stream is what a broker must keep in order: the messages of one producer, in one lane (a
+//! channel and a priority), for one queue (or, through a fanout, for all). Each stream counts its
+//! messages from 0. Each reader of a stream queue counts as a queue here.
 
 use crate::settings::{Settings, share};
 
@@ -28,7 +30,7 @@ impl MessageId {
     }
 }
 
-/// How streams are numbered: by queue, then producer, then priority. A producer goes round its
+/// How streams are numbered: by queue, then producer, then lane. A producer goes round its
 /// streams one message at a time, so its total alone says how long each of them is.
 #[derive(Clone, Copy)]
 pub struct Streams {
@@ -36,29 +38,29 @@ pub struct Streams {
     /// The queues that a producer chooses from: all, or one for a fanout.
     targets: usize,
     producers: usize,
-    priorities: usize,
+    lanes: usize,
 }
 
 impl Streams {
     pub fn new(settings: &Settings) -> Self {
-        let Settings { queues, producers, priorities, .. } = *settings;
-        Self { queues, targets: queues / settings.copies() as usize, producers, priorities: priorities.into() }
+        let (queues, producers) = (settings.places(), settings.producers);
+        Self { queues, targets: queues / settings.copies() as usize, producers, lanes: settings.lanes() }
     }
 
     pub fn per_queue(self) -> usize {
-        self.producers * self.priorities
+        self.producers * self.lanes
     }
 
     /// How many messages make one round of a producer's streams.
     pub fn round(self) -> usize {
-        self.targets * self.priorities
+        self.targets * self.lanes
     }
 
-    /// The identity and the priority of a producer's message `number`.
-    pub fn message(self, producer: usize, number: usize) -> (MessageId, u8) {
-        let priority = number / self.targets % self.priorities;
-        let stream = number % self.targets * self.per_queue() + producer * self.priorities + priority;
-        (MessageId::new(stream, (number / self.round()) as u64), priority as u8)
+    /// The identity and the lane of a producer's message `number`.
+    pub fn message(self, producer: usize, number: usize) -> (MessageId, usize) {
+        let lane = number / self.targets % self.lanes;
+        let stream = number % self.targets * self.per_queue() + producer * self.lanes + lane;
+        (MessageId::new(stream, (number / self.round()) as u64), lane)
     }
 
     /// The first of the `per_queue` streams that are sent to a queue.
@@ -69,9 +71,9 @@ impl Streams {
     /// How many messages each stream must bring to each queue, in the order of their numbering.
     pub fn lengths(self, published: &[u64]) -> impl Iterator<Item = u64> {
         (0..self.queues * self.per_queue()).map(move |index| {
-            let (queue, lane) = (index / self.per_queue(), index % self.per_queue());
-            let place = lane % self.priorities * self.targets + queue % self.targets;
-            share(published[lane / self.priorities], place, self.round())
+            let (queue, stream) = (index / self.per_queue(), index % self.per_queue());
+            let place = stream % self.lanes * self.targets + queue % self.targets;
+            share(published[stream / self.lanes], place, self.round())
         })
     }
 }

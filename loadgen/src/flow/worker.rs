@@ -2,6 +2,7 @@
 //! socket with input one read, and one write for the acks.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -41,7 +42,10 @@ impl Peer {
         let now_ns = flow.meter.now_ns();
         let settled = self.producer.as_ref().map_or(0, Producer::settled);
         self.handle_frames()?;
-        let new = self.consumer.as_mut().map(|consumer| consumer.report(flow, now_ns));
+        let new = self.consumer.as_mut().map(|consumer| {
+            consumer.send_held_acks(&mut self.link.wire.out);
+            consumer.audit.report(flow, now_ns)
+        });
         if let Some(producer) = &mut self.producer {
             if let Some(replies) = new {
                 producer.handle_replies(replies);
@@ -103,6 +107,8 @@ pub struct Worker {
     producers: usize,
     /// Who is asked first, so that a tight window is shared fairly.
     next_producer: usize,
+    /// With groups, acks wait until all sockets are read: else no two consumers would ever hold messages at once.
+    unanswered: Vec<usize>,
     poller: Poller,
 }
 
@@ -114,7 +120,7 @@ impl Worker {
             poller.add(&peer.link.wire.socket, index)?;
         }
         let producers = peers.iter().take_while(|peer| peer.producer.is_some()).count();
-        Ok(Self { peers, producers, next_producer: 0, poller })
+        Ok(Self { peers, producers, next_producer: 0, unanswered: Vec::new(), poller })
     }
 
     /// Runs until every message is through. Returns the time spent on work, as opposed to waiting for it.
@@ -123,6 +129,9 @@ impl Worker {
         let (mut busy_ns, mut next_tick_ns) = (0, 0);
         let mut publishing = true;
         while !meter.is_aborted() {
+            if !flow.plan.settings.pause.is_zero() && flow.in_flight() == 0 {
+                thread::sleep(flow.plan.settings.pause);
+            }
             let start_ns = meter.now_ns();
             if start_ns >= next_tick_ns {
                 next_tick_ns = start_ns + TICK.as_nanos() as u64;
@@ -176,8 +185,17 @@ impl Worker {
         while let Some((index, readable)) = self.poller.next_ready() {
             let peer = &mut self.peers[index];
             let read = if readable { peer.read(flow) } else { Ok(()) };
+            if read.is_ok() && flow.plan.settings.groups > 0 {
+                self.unanswered.push(index);
+                continue;
+            }
             // Also after an error: a close wants its close-ok.
             read.and(peer.write(&self.poller, index))?;
+        }
+        for index in self.unanswered.drain(..) {
+            let peer = &mut self.peers[index];
+            peer.consumer.iter_mut().for_each(|consumer| consumer.audit.release_groups(flow));
+            peer.write(&self.poller, index)?;
         }
         Ok(())
     }
