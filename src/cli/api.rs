@@ -18,12 +18,13 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
 use super::failure::{Exit, Failure, Outcome};
-use super::password;
+use super::{password, refusal};
 use crate::catalog::GUEST;
+use crate::limits::HTTP_SMALL_BODY_BYTES;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Room for an import of a million definitions.
-const CALL_TIMEOUT: Duration = Duration::from_secs(300);
+/// For all but a `POST`: an import or a move takes as long as it takes.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// Well before the broker closes an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 const ANSWER_BYTES_MAX: u64 = 1 << 30;
@@ -154,7 +155,7 @@ impl Api {
             .max_redirects(0)
             .max_idle_age(IDLE_TIMEOUT)
             .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(CALL_TIMEOUT))
+            .timeout_await_100(Some(CONNECT_TIMEOUT))
             .user_agent(concat!("shardmq/", env!("CARGO_PKG_VERSION")));
         if url.scheme() == "https" {
             config = config.tls_config(trust.config()?);
@@ -186,7 +187,7 @@ impl Api {
             .exchange(method, route, body)
             .map_err(|error| Failure::new(Exit::Unreachable, format!("no answer from {}: {error}", self.address)))?;
         if !status.is_success() {
-            return Err(self.refusal(route, status, &answer));
+            return Err(refusal::explain(self, route, status, &answer));
         }
         serde_json::from_slice(if answer.is_empty() { b"null" } else { &answer }).map_err(|error| {
             Failure::new(Exit::Failed, format!("{} doesn't answer as a management API does: {error}", self.address))
@@ -195,38 +196,18 @@ impl Api {
 
     fn exchange(&self, method: Method, route: &str, body: &[u8]) -> Result<(StatusCode, Vec<u8>), ureq::Error> {
         let credentials = BASE64_STANDARD.encode(format!("{}:{}", self.login.user, self.login.password));
-        let request = Request::builder()
+        let timeout = (method != Method::POST).then_some(CALL_TIMEOUT);
+        let mut request = Request::builder()
             .method(method)
             .uri(format!("{}/api/{route}", self.address))
             .header(header::AUTHORIZATION, format!("Basic {credentials}"))
             .header(header::CONTENT_TYPE, "application/json");
-        let mut response = match body {
-            [] => self.agent.run(request.body(())?),
-            _ => self.agent.run(request.body(body)?),
-        }?;
-        Ok((response.status(), response.body_mut().with_config().limit(ANSWER_BYTES_MAX).read_to_vec()?))
-    }
-
-    fn refusal(&self, route: &str, status: StatusCode, answer: &[u8]) -> Failure {
-        let answer: Value = serde_json::from_slice(answer).unwrap_or_default();
-        let reason = answer["reason"].as_str().map_or_else(
-            || format!("{} answers {status}", self.address),
-            |reason| reason.split_whitespace().collect::<Vec<_>>().join(" "),
-        );
-        let user = &self.login.user;
-        match status {
-            StatusCode::UNAUTHORIZED if reason == "Not_Authorized" => {
-                Failure::new(Exit::Denied, format!("{} refuses the login of '{user}'", self.address))
-            }
-            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => {
-                Failure::new(Exit::Denied, format!("'{user}' may not do that: {reason}"))
-            }
-            StatusCode::NOT_FOUND => {
-                let path = route.split('?').next().unwrap_or_default();
-                let names: Vec<_> = path.split('/').map(|name| percent_decode_str(name).decode_utf8_lossy()).collect();
-                Failure::new(Exit::NotFound, format!("{}: {reason}", names.join(" ")))
-            }
-            _ => Failure::new(Exit::Failed, reason),
+        // Or else a refusal that comes while the body is on its way would look like a broken connection.
+        if body.len() > HTTP_SMALL_BODY_BYTES {
+            request = request.header(header::EXPECT, "100-continue");
         }
+        let mut response =
+            self.agent.run(self.agent.configure_request(request.body(body)?).timeout_global(timeout).build())?;
+        Ok((response.status(), response.body_mut().with_config().limit(ANSWER_BYTES_MAX).read_to_vec()?))
     }
 }

@@ -6,19 +6,23 @@ use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::failure::{Exit, Outcome};
+use super::output;
 use crate::catalog::Change;
 use crate::runtime::{Folder, StartError};
 use crate::shard::restore_definitions;
 use crate::store::{self, Index};
 
-/// Returns whether all is intact.
-pub(super) fn run(path: &Path) -> Result<bool, StartError> {
+pub(super) fn run(path: &Path) -> Outcome {
     let folder = Folder::open(path, false)?;
-    verify(&folder)
-        .map_err(|error| StartError::new(format!("cannot check {}: {error}", path.display()), "Check the disk"))
+    let (lines, intact) = verify(&folder)
+        .map_err(|error| StartError::new(format!("cannot check {}: {error}", path.display()), "Check the disk"))?;
+    output::lines(lines)?;
+    if intact { Ok(()) } else { Err(Exit::Failed.into()) }
 }
 
-fn verify(folder: &Folder) -> io::Result<bool> {
+/// The report, and whether all is intact.
+fn verify(folder: &Folder) -> io::Result<(Vec<String>, bool)> {
     let index = Index::read(folder)?;
     let definitions = restore_definitions(&index)?;
     let queues: HashMap<_, _> = definitions.iter().filter_map(Change::stored_queue).collect();
@@ -37,22 +41,27 @@ fn verify(folder: &Folder) -> io::Result<bool> {
     )?;
     bar.finish_and_clear();
 
+    let mut lines = Vec::new();
     for damage in &report.damage {
         let queue = damage.queue.and_then(|queue| queues.get(&queue));
         let whose = queue.map_or_else(
             || "no known queue".to_owned(),
             |spec| format!("queue {:?} in vhost {:?}", spec.name, spec.vhost),
         );
-        println!(
+        lines.push(format!(
             "damaged: {} messages of {whose}, in {} from offset {}",
             damage.lost.messages, damage.file, damage.offset
-        );
+        ));
     }
-    report.damaged_headers.iter().for_each(|file| println!("damaged: the header of {file}, which costs no message"));
+    lines.extend(
+        report.damaged_headers.iter().map(|file| format!("damaged: the header of {file}, which costs no message")),
+    );
     let copies = folder.damaged_index_copies();
-    copies.iter().for_each(|(file, cause)| println!("damaged: {file}, which the other copy makes up for ({cause})"));
+    lines.extend(
+        copies.iter().map(|(file, cause)| format!("damaged: {file}, which the other copy makes up for ({cause})")),
+    );
     let intact = report.damage.is_empty() && report.damaged_headers.is_empty() && copies.is_empty();
     let verdict = if intact { "no damage" } else { "the broker will start, and set damaged records aside" };
-    println!("{} definitions and {} messages are intact; {verdict}", definitions.len(), report.records);
-    Ok(intact)
+    lines.push(format!("{} definitions and {} messages are intact; {verdict}", definitions.len(), report.records));
+    Ok((lines, intact))
 }

@@ -9,10 +9,12 @@ use crate::runtime::StartError;
 
 pub(super) type Outcome<T = ()> = Result<T, Failure>;
 
+pub(super) const EXIT_CODES: &str = "\
+Exit codes: 0 done; 1 failed, or refused by the broker; 2 wrong usage; 3 no answer from the broker; 4 wrong login, or \
+no right; 5 no such thing; 6 publishers are blocked; 141 the output was closed.";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Exit {
-    /// Whoever read the output has seen enough, as `head` does.
-    OutputClosed = 0,
     Failed = 1,
     /// As clap has it.
     Usage = 2,
@@ -20,6 +22,8 @@ pub(super) enum Exit {
     Denied = 4,
     NotFound = 5,
     Alarm = 6,
+    /// Whoever read the output has seen enough. A shell gives the same for SIGPIPE.
+    OutputClosed = 141,
 }
 
 #[derive(Debug, thiserror::Error)]

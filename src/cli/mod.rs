@@ -1,16 +1,20 @@
-//! The command line.
+//! The command line: the broker itself, the commands for its host, and those that go through its API.
 
 mod api;
 mod check;
 mod config_file;
-mod definitions;
 mod failure;
+mod manual;
 mod options;
 mod output;
 mod password;
+mod refusal;
+mod remote;
 mod serve;
+mod table;
 
 use std::io::IsTerminal;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::parser::ValueSource;
@@ -18,14 +22,14 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use self::api::Remote;
-use self::failure::{Exit, Outcome};
-use self::options::{LogFormat, Options};
-use crate::runtime::StartError;
+use self::failure::{EXIT_CODES, Exit, Outcome};
+use self::options::{LogFormat, Options, Place};
+use self::password::NewPassword;
+use crate::runtime::{self, StartError};
 
 /// A thread-per-core AMQP 0-9-1 message broker. Without a command, runs the broker.
 #[derive(Parser)]
-#[command(name = "shardmq", version)]
+#[command(name = "shardmq", version, args_conflicts_with_subcommands = true, after_long_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -35,14 +39,24 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Remote(remote::Command),
     /// Verifies the checksums in a stopped broker's data folder. Exits with 1 if any is wrong
-    Check,
-    /// Exports definitions
-    Definitions {
-        #[command(subcommand)]
-        action: definitions::Action,
+    Check(Place),
+    /// Sets a user's password in a stopped broker's data folder
+    ResetPassword {
+        user: String,
         #[command(flatten)]
-        remote: Remote,
+        password: NewPassword,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Prints the script with which a shell completes these commands
+    Completions { shell: clap_complete::Shell },
+    /// Prints the manual page, for `man -l -`
+    Manual {
+        /// Write it to this folder instead, with a page for each command
+        folder: Option<PathBuf>,
     },
 }
 
@@ -56,7 +70,7 @@ fn parse() -> Result<Cli, StartError> {
         let remedy = "Use SHARDMQ_ADMIN_PASSWORD, --admin-password-file or the configuration file";
         return Err(StartError::new("every user of this machine can see a password on the command line", remedy));
     }
-    if let Some(path) = matches.get_one::<std::path::PathBuf>("config") {
+    if let Some(path) = matches.get_one::<PathBuf>("config").filter(|_| matches.subcommand().is_none()) {
         matches = config_file::apply(path, Cli::command())?.get_matches();
     }
     Ok(Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
@@ -70,12 +84,25 @@ fn run(Cli { command, options }: Cli) -> Outcome {
         report_panic(panic);
         std::process::abort();
     }));
-    let verdict = |is_good: bool| if is_good { Ok(()) } else { Err(Exit::Failed.into()) };
     match command {
-        None => verdict(serve::run(&options)?),
-        Some(Command::Check) => verdict(check::run(&options.data_dir()?)?),
-        Some(Command::Definitions { action, remote }) => definitions::run(&remote.connect()?, action),
+        None => serve::run(&options)?.then_some(()).ok_or(Exit::Failed.into()),
+        Some(Command::Remote(command)) => command.run(),
+        Some(Command::Check(place)) => check::run(&data_dir(place)?),
+        Some(Command::ResetPassword { user, password, place }) => {
+            runtime::reset_password(&data_dir(place)?, &user, || password.obtain(&user))
+        }
+        Some(Command::Completions { shell }) => manual::completions(Cli::command(), shell),
+        Some(Command::Manual { folder }) => manual::pages(Cli::command(), folder.as_deref()),
     }
+}
+
+/// The folder that a broker with these options would use.
+fn data_dir(mut place: Place) -> Result<PathBuf, StartError> {
+    if let Some(path) = &place.config {
+        let mut configured = config_file::apply(path, Cli::command())?.get_matches_from(["shardmq"]);
+        place.data_dir = place.data_dir.or(configured.remove_one("data_dir"));
+    }
+    place.data_dir()
 }
 
 fn start_logging(options: &Options) {

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 
+use super::password;
 use crate::admin::{Addresses, Listeners, Service};
 use crate::catalog::{GUEST, Quotas};
 use crate::limits::{MESSAGE_BYTES_MAX, SHARDS_MAX};
@@ -16,11 +17,31 @@ use crate::runtime::{self, Config, StartError, TlsFiles};
 /// Above any CPU number that Linux's affinity mask holds.
 const CPUS_MAX: usize = 1024;
 
+// Also the options of the commands that work on a stopped broker's data.
+#[derive(Args)]
+pub(super) struct Place {
+    /// A TOML file whose keys are the names of the broker's options
+    #[arg(long, env = "SHARDMQ_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+
+    /// Where messages and definitions are kept [default: $XDG_DATA_HOME/shardmq, or ~/.local/share/shardmq]
+    #[arg(long, env = "SHARDMQ_DATA_DIR", value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+}
+
+impl Place {
+    pub fn data_dir(&self) -> Result<PathBuf, StartError> {
+        let default = || dirs::data_dir().map(|folder| folder.join("shardmq"));
+        self.data_dir.clone().or_else(default).ok_or_else(|| {
+            StartError::new("this user has no home folder to keep data in", "Name a folder with --data-dir")
+        })
+    }
+}
+
 #[derive(Args)]
 pub(super) struct Options {
-    /// A TOML file whose keys are the names of these options
-    #[arg(long, env = "SHARDMQ_CONFIG", value_name = "FILE", global = true)]
-    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    pub place: Place,
 
     /// Where to accept AMQP connections; may be repeated [default: 127.0.0.1:5672 and [::1]:5672]
     #[arg(long, env = "SHARDMQ_LISTEN", value_name = "ADDR", value_delimiter = ',', value_parser = parse_address)]
@@ -104,10 +125,6 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDMQ_SPIN_US", value_name = "N", default_value_t = 0)]
     spin_us: u16,
 
-    /// Where messages and definitions are kept [default: $XDG_DATA_HOME/shardmq, or ~/.local/share/shardmq]
-    #[arg(long, env = "SHARDMQ_DATA_DIR", value_name = "DIR", global = true)]
-    data_dir: Option<PathBuf>,
-
     /// The memory that messages may take, such as 512MiB [default: 40% of the cgroup's or the machine's]
     #[arg(long, env = "SHARDMQ_MEMORY_LIMIT", value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
@@ -146,28 +163,14 @@ fn addresses(given: &[AddressOrOff]) -> Vec<SocketAddr> {
 }
 
 impl Options {
-    pub fn data_dir(&self) -> Result<PathBuf, StartError> {
-        let default = || dirs::data_dir().map(|folder| folder.join("shardmq"));
-        self.data_dir.clone().or_else(default).ok_or_else(|| {
-            StartError::new("this user has no home folder to keep data in", "Name a folder with --data-dir")
-        })
-    }
-
     /// The name and the password.
     pub fn first_administrator(&self) -> Result<Option<(&str, String)>, StartError> {
-        let read = |path: &PathBuf| {
-            let unreadable = |error| {
-                StartError::new(format!("cannot read {}: {error}", path.display()), "Check --admin-password-file")
-            };
-            std::fs::read_to_string(path)
-                .map(|text| text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
-                .map_err(unreadable)
-        };
+        let read = |path| password::read(path).map_err(|cause| StartError::new(cause, "Check --admin-password-file"));
         let remedy = "Give SHARDMQ_ADMIN_USER, and one of SHARDMQ_ADMIN_PASSWORD and SHARDMQ_ADMIN_PASSWORD_FILE";
         match (
             self.admin_user.as_deref(),
             self.admin_password.clone(),
-            self.admin_password_file.as_ref().map(read).transpose()?,
+            self.admin_password_file.as_deref().map(read).transpose()?,
         ) {
             (None, None, None) => Ok(None),
             (Some(GUEST), ..) => {
@@ -242,7 +245,7 @@ impl Options {
             shards,
             cpus,
             spin: Duration::from_micros(self.spin_us.into()),
-            data_dir: self.data_dir()?,
+            data_dir: self.place.data_dir()?,
             memory_limit_bytes: self.memory_limit.map_or_else(|| runtime::memory_bytes() / 5 * 2, |size| size.as_u64())
                 as usize,
             disk_free_limit_bytes: self.disk_free_limit.map(|size| size.as_u64()),

@@ -1,7 +1,7 @@
 //! All that commands print. Names and bodies are anyone's text, so nothing here lets a character
 //! through that a terminal would obey.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 
 use serde_json::Value;
 
@@ -30,7 +30,13 @@ pub(super) fn printable(text: &str) -> String {
 
 /// One line of standard output.
 pub(super) fn line(text: &str) -> Outcome {
-    Ok(writeln!(io::stdout(), "{}", printable(text))?)
+    lines([text])
+}
+
+pub(super) fn lines(lines: impl IntoIterator<Item: AsRef<str>>) -> Outcome {
+    let mut output = BufWriter::new(io::stdout().lock());
+    lines.into_iter().try_for_each(|line| writeln!(output, "{}", printable(line.as_ref())))?;
+    Ok(output.flush()?)
 }
 
 /// One line of standard error. If that is closed, there is nobody to tell.
@@ -39,5 +45,5 @@ pub(super) fn note(text: &str) {
 }
 
 pub(super) fn json(value: &Value) -> Outcome {
-    format!("{value:#}").lines().try_for_each(line)
+    lines(format!("{value:#}").lines())
 }

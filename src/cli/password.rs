@@ -1,7 +1,7 @@
 //! Passwords come from a file, the environment or a prompt: every user of a machine can read a command line.
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::failure::{Exit, Failure, Outcome};
 use super::output::printable;
@@ -19,4 +19,25 @@ pub(super) fn ask(prompt: &str, otherwise: &str) -> Outcome<String> {
         return Err(Failure::new(Exit::Usage, format!("there is no terminal to ask for a password. Give {otherwise}")));
     }
     Ok(rpassword::prompt_password(format!("{}: ", printable(prompt)))?)
+}
+
+#[derive(clap::Args)]
+pub(super) struct NewPassword {
+    /// A file that holds the new password, such as /dev/stdin [default: it is asked for]
+    #[arg(long, value_name = "FILE")]
+    new_password_file: Option<PathBuf>,
+}
+
+impl NewPassword {
+    pub fn obtain(&self, user: &str) -> Outcome<String> {
+        let password = match &self.new_password_file {
+            Some(path) => read(path)?,
+            None => {
+                let ask = |prompt: &str| ask(prompt, "--new-password-file");
+                let (first, second) = (ask(&format!("New password of {user}"))?, ask("Again")?);
+                (first == second).then_some(first).ok_or_else(|| Failure::new(Exit::Failed, "the passwords differ"))?
+            }
+        };
+        if password.is_empty() { Err(Failure::new(Exit::Failed, "the new password is empty")) } else { Ok(password) }
+    }
 }

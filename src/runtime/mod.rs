@@ -12,6 +12,7 @@ mod index_file;
 mod listeners;
 pub mod mesh;
 mod parking;
+mod reset;
 mod server;
 mod sockets;
 mod tls;
@@ -22,6 +23,7 @@ pub use folder::{Folder, Space};
 pub use handle::{Facts, Handle};
 pub use host::{ProcessUsage, allowed_cpus, memory_bytes};
 pub use listeners::{bind, explain as explain_bind_failure};
+pub use reset::reset_password;
 pub use server::{Broker, Config};
 pub use tls::TlsFiles;
 

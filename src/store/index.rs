@@ -130,6 +130,11 @@ impl Index {
         Ok(index)
     }
 
+    /// Puts one of the catalog's own records.
+    pub fn define(key: Vec<u8>, value: Vec<u8>) -> IndexChange {
+        Key::Definition(key).put(&value)
+    }
+
     /// A record's value without its checksum, if that is right.
     pub fn verified<'v>(key: &[u8], value: &'v [u8]) -> Option<&'v [u8]> {
         value.split_last_chunk().filter(|(value, sum)| **sum == checksum(key, value)).map(|(value, _)| value)

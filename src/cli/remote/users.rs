@@ -1,0 +1,142 @@
+//! `shardmq users` and `shardmq permissions`.
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::{Format, Scope, Task, name};
+use crate::cli::api::{Api, route};
+use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::password::NewPassword;
+use crate::cli::table::Column;
+use crate::cli::table::Form::Text;
+
+const USER_COLUMNS: &[Column] = &[("Name", "/name", Text), ("Tags", "/tags", Text)];
+
+const PERMISSION_COLUMNS: &[Column] = &[
+    ("Vhost", "/vhost", Text),
+    ("User", "/user", Text),
+    ("Configure", "/configure", Text),
+    ("Write", "/write", Text),
+    ("Read", "/read", Text),
+];
+
+#[derive(Args)]
+pub(in crate::cli) struct Users {
+    #[command(subcommand)]
+    action: Option<UserAction>,
+}
+
+#[derive(Subcommand)]
+enum UserAction {
+    /// Lists users, as no command does
+    List,
+    /// Adds a user, who needs a permission too
+    Add {
+        #[command(flatten)]
+        user: TaggedUser,
+        #[command(flatten)]
+        password: NewPassword,
+        /// The user logs in by certificate only
+        #[arg(long, conflicts_with = "new_password_file")]
+        no_password: bool,
+    },
+    /// Changes a user's password
+    SetPassword {
+        #[arg(value_parser = name())]
+        name: String,
+        #[command(flatten)]
+        password: NewPassword,
+    },
+    /// Replaces a user's tags
+    SetTags(TaggedUser),
+    /// Deletes a user, and closes their connections
+    Delete {
+        #[arg(value_parser = name())]
+        name: String,
+    },
+}
+
+#[derive(Args)]
+struct TaggedUser {
+    #[arg(value_parser = name())]
+    name: String,
+    /// administrator, monitoring, policymaker, management or impersonator; applications need none
+    #[arg(value_delimiter = ',')]
+    tags: Vec<String>,
+}
+
+impl Task for Users {
+    fn run(self, api: &Api, format: Format) -> Outcome {
+        let find = |name: &str| api.get::<Value>(route!("users/{}", name));
+        let put = |name: &str, user: Value| api.put(route!("users/{}", name), &user);
+        match self.action.unwrap_or(UserAction::List) {
+            // Without the hashes.
+            UserAction::List => format.list(USER_COLUMNS, api.get("users?columns=name,tags")?),
+            UserAction::Add { user: TaggedUser { name, tags }, password, no_password } => match find(&name) {
+                Ok(_) => Err(Failure::new(Exit::Failed, format!("'{name}' exists. Use set-password or set-tags"))),
+                Err(failure) if failure.exit == Exit::NotFound => {
+                    let password = if no_password { String::new() } else { password.obtain(&name)? };
+                    put(&name, json!({ "password": password, "tags": tags }))
+                }
+                Err(failure) => Err(failure),
+            },
+            UserAction::SetPassword { name, password } => {
+                let user = find(&name)?;
+                put(&name, json!({ "password": password.obtain(&name)?, "tags": user["tags"] }))
+            }
+            UserAction::SetTags(TaggedUser { name, tags }) => {
+                find(&name).and_then(|_| put(&name, json!({ "tags": tags })))
+            }
+            UserAction::Delete { name } => api.delete(route!("users/{}", name)),
+        }
+    }
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Permissions {
+    #[command(subcommand)]
+    action: Option<PermissionAction>,
+    #[command(flatten)]
+    scope: Scope,
+}
+
+#[derive(Subcommand)]
+enum PermissionAction {
+    /// Lists permissions, as no command does
+    List,
+    /// Lets a user into a virtual host. Each right is a pattern of names: '.*' for all, '' for none
+    Set {
+        #[arg(value_name = "USER", value_parser = name())]
+        name: String,
+        /// What they may declare and delete
+        configure: String,
+        /// What they may publish to
+        write: String,
+        /// What they may consume from
+        read: String,
+    },
+    /// Shuts a user out of a virtual host
+    Delete {
+        #[arg(value_name = "USER", value_parser = name())]
+        name: String,
+    },
+}
+
+impl Task for Permissions {
+    fn run(self, api: &Api, format: Format) -> Outcome {
+        match self.action.unwrap_or(PermissionAction::List) {
+            PermissionAction::List => {
+                let permissions = match &self.scope.vhost {
+                    Some(vhost) => api.get(route!("vhosts/{}/permissions", vhost)),
+                    None => api.get("permissions"),
+                };
+                format.list(PERMISSION_COLUMNS, permissions?)
+            }
+            PermissionAction::Set { name, configure, write, read } => api.put(
+                route!("permissions/{}/{}", self.scope.one(), name),
+                &json!({ "configure": configure, "write": write, "read": read }),
+            ),
+            PermissionAction::Delete { name } => api.delete(route!("permissions/{}/{}", self.scope.one(), name)),
+        }
+    }
+}
