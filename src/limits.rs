@@ -51,6 +51,9 @@ pub const HTTP_BODY_MS: u64 = 60_000;
 pub const BROWSE_MESSAGES_MAX: usize = 500;
 /// Queues or connections that a shard reports between two turns.
 pub const REPORTS_PER_CALL: usize = 500;
+/// The charts' history: often enough to look live, and an hour of it in well under a MiB.
+pub const HISTORY_INTERVAL_MS: u64 = 2_000;
+pub const HISTORY_SAMPLES: usize = 1_800;
 
 /// One read from a socket, which is a connection's work budget for a turn. Large enough to spread a
 /// turn's system calls thinly, small enough for a message's copies to stay in the L2 cache.

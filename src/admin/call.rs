@@ -18,6 +18,7 @@ use super::Service;
 use super::access::Role;
 use super::client::Client;
 use super::failure::{Answer, Failure};
+use super::history::History;
 use super::json::{self, Name};
 use super::listing::Listing;
 use crate::catalog::{Catalog, Change, User, VhostId};
@@ -28,6 +29,7 @@ pub(super) struct Api {
     pub broker: Arc<Handle>,
     pub listeners: Vec<(Service, SocketAddr)>,
     pub node: Name,
+    pub history: Arc<History>,
     /// Held from reading a virtual host to writing it back: tools set its limits all at once.
     pub vhost_edits: tokio::sync::Mutex<()>,
     /// Turns for the requests that may have a large body.

@@ -19,6 +19,7 @@ use tokio_io_timeout::TimeoutStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::call::Api;
+use super::history::History;
 use super::json::Name;
 use super::{metrics, routes};
 use crate::limits::{HTTP_HEAD_BYTES, HTTP_LARGE_BODIES, HTTP_PATIENCE_MS};
@@ -98,10 +99,15 @@ impl Listeners {
             places: Arc::new(Semaphore::new(broker.facts.http_connection_limit)),
             broker: broker.clone(),
         };
+        let history = Arc::new(History::default());
+        if self.0.iter().any(|(service, ..)| *service != Service::Metrics) {
+            executor.spawn(history.clone().record(broker.clone()));
+        }
         let api = site(routes::routes(Api {
             broker: broker.clone(),
             listeners: self.0.iter().map(|&(service, address, _)| (service, address)).collect(),
             node: Name(super::node::name().into()),
+            history,
             vhost_edits: Default::default(),
             large_bodies: Arc::new(Semaphore::new(HTTP_LARGE_BODIES)),
         }));

@@ -24,7 +24,7 @@ pub(super) struct Listing {
     name: String,
     #[serde(deserialize_with = "loose")]
     use_regex: bool,
-    sort: String,
+    pub sort: String,
     #[serde(deserialize_with = "loose")]
     sort_reverse: bool,
     columns: String,
@@ -41,7 +41,7 @@ pub(super) struct Page {
 }
 
 impl Page {
-    fn cut<T>(self, items: &mut Vec<T>) {
+    pub fn cut<T>(self, items: &mut Vec<T>) {
         items.drain(..items.len().min((self.page - 1) * self.page_size));
         items.truncate(self.page_size);
     }
@@ -67,7 +67,9 @@ impl Listing {
         let page = self.page.map(|number| self.locate(number, total_count, items.len())).transpose()?;
         match self.sort.as_str() {
             "name" => items.sort_by(|a, b| self.directed(names(a).1.cmp(names(b).1))),
-            _ => items.sort_by(|a, b| self.directed(names(a).cmp(&names(b)))),
+            "" | "vhost" => items.sort_by(|a, b| self.directed(names(a).cmp(&names(b)))),
+            // For those that the other column leaves equal.
+            _ => items.sort_by(|a, b| names(a).cmp(&names(b))),
         }
         if let Some(page) = page.filter(|_| self.is_by_name()) {
             page.cut(items);
@@ -84,6 +86,11 @@ impl Listing {
             items = keyed.into_iter().map(|(_, item)| item).collect();
             page.inspect(|page| page.cut(&mut items));
         }
+        self.answer(&items, page)
+    }
+
+    /// For items that are in order, and no more than the page.
+    pub fn answer<T: Serialize>(&self, items: &[T], page: Option<Page>) -> Answer {
         let items: Vec<_> = items.iter().map(|item| Columns(item, &self.columns)).collect();
         match page {
             Some(page) => reply(Envelope { page, item_count: items.len(), items }),
@@ -105,7 +112,7 @@ impl Listing {
         matches!(self.sort.as_str(), "" | "name" | "vhost")
     }
 
-    fn directed(&self, order: Ordering) -> Ordering {
+    pub fn directed(&self, order: Ordering) -> Ordering {
         if self.sort_reverse { order.reverse() } else { order }
     }
 

@@ -21,7 +21,7 @@ macro_rules! properties_view {
     (texts: $($(#[$rename:meta])* $text:ident),*; numbers: $($number:ident: $type:ty),*) => {
         #[derive(Default, Serialize, Deserialize)]
         #[serde(default)]
-        struct PropertiesView {
+        pub(super) struct PropertiesView {
             $($(#[$rename])* #[serde(skip_serializing_if = "Option::is_none")] $text: Option<Name>,)*
             $(#[serde(skip_serializing_if = "Option::is_none", deserialize_with = "loose")] $number: Option<$type>,)*
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,7 +34,7 @@ macro_rules! properties_view {
                 Self { $($text: properties.$text.map(text),)* $($number: properties.$number,)* headers }
             }
 
-            fn properties(&self) -> Properties<'_> {
+            pub fn properties(&self) -> Properties<'_> {
                 let headers = self.headers.as_ref().map(|headers| headers.0.as_table());
                 Properties { $($text: self.$text.as_deref().map(str::as_bytes),)* $($number: self.$number,)* headers }
             }

@@ -1,4 +1,4 @@
-//! What operators reach over HTTP: RabbitMQ's management API, and metrics for Prometheus.
+//! What operators reach over HTTP: RabbitMQ's management API, the web interface, and metrics for Prometheus.
 //!
 //! All of it runs on one ordinary thread, and reaches the shards through a [`Handle`] alone.
 //! Definitions are read from the handle's copy of the catalog, and figures are asked for in small
@@ -16,6 +16,7 @@ mod definitions;
 mod exchanges;
 mod failure;
 mod figures;
+mod history;
 mod import;
 mod json;
 mod listeners;
@@ -25,7 +26,11 @@ mod metrics;
 mod node;
 mod policies;
 mod queues;
+mod ranking;
+mod route;
 mod routes;
+mod shards;
+mod ui;
 mod users;
 mod vhosts;
 

@@ -7,6 +7,7 @@ use super::connections::{self, ConsumerView};
 use super::failure::Answer;
 use super::figures::{self, Depth, MessageStats, Totals};
 use super::json::{Fields, Name, loose};
+use super::ranking;
 use crate::amqp::method::{QueueDeclare, QueueDelete, QueuePurge};
 use crate::catalog::{Catalog, QueueEntry, QueueSpec};
 use crate::model::{DeliveryLimit, QueueId, QueueType};
@@ -56,6 +57,7 @@ struct QueueView {
     r#type: &'static str,
     exclusive: bool,
     node: Name,
+    shard: usize,
     state: &'static str,
     policy: Option<Name>,
     operator_policy: Option<Name>,
@@ -87,6 +89,7 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
             r#type: type_name(&queue.spec),
             exclusive: queue.spec.owner.is_some(),
             node: call.api.node.clone(),
+            shard: id.shard.index(),
             state: if queue.is_paused { "paused" } else { "running" },
             policy,
             operator_policy,
@@ -110,6 +113,10 @@ pub(super) async fn list(call: Call) -> Answer {
         let page = call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?;
         Ok((queues.iter().map(|queue| queue.2).collect::<Vec<_>>(), page))
     })?;
+    if let Some((page, figure)) = page.zip(ranking::figure(&call.listing.sort)) {
+        let ids = ranking::page_by(&call, ids, figure, page).await;
+        return call.listing.answer(&views(&call, &ids).await, Some(page));
+    }
     call.listing.finish(views(&call, &ids).await, page)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::middleware::{from_fn_with_state, map_request};
+use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::routing::{delete, get, post, put};
 
 use super::access::{self, Role};
@@ -33,7 +33,8 @@ pub(super) fn routes(api: Api) -> Router {
         .merge(only(Role::Monitoring, monitoring()))
         .merge(only(Role::Administrator, administrator()));
     let routed = Router::new().nest("/api", all).fallback(async || Failure::not_found()).with_state(Arc::new(api));
-    Router::new().fallback_service(routed).layer(map_request(without_last_slash)).layer(login)
+    let guarded = Router::new().fallback_service(routed).layer(map_request(without_last_slash)).layer(login);
+    super::ui::routes().fallback_service(guarded).layer(map_response(super::ui::confine))
 }
 
 async fn without_last_slash(mut request: Request) -> Request {
@@ -73,6 +74,7 @@ fn management() -> Router<Arc<Api>> {
             "/exchanges/{vhost}/{name}/publish",
             post(messages::publish).layer(Extension(BodyLimit(HTTP_BODY_BYTES))),
         )
+        .route("/exchanges/{vhost}/{name}/route", post(super::route::trace))
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange))
         .route("/queues", get(queues::list))
@@ -115,6 +117,8 @@ fn policymaker() -> Router<Arc<Api>> {
 
 fn monitoring() -> Router<Arc<Api>> {
     Router::new()
+        .route("/history", get(super::history::show))
+        .route("/shards", get(super::shards::list))
         .route("/nodes", get(node::list))
         .route("/nodes/{name}", get(node::show))
         .route("/healthchecks/node", get(node::check_alive))

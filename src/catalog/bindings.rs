@@ -30,7 +30,7 @@ pub struct BindingSpec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Destination {
+pub enum Destination {
     Queue(QueueId),
     Exchange(ExchangeId),
 }

@@ -8,6 +8,18 @@ use crate::amqp::{Properties, Value};
 use crate::model::QueueId;
 use crate::routing::{ExchangeKind, Scratch};
 
+/// The headers whose values are further routing keys.
+pub const COPY_HEADERS: [&str; 2] = ["CC", "BCC"];
+
+/// One step of a message's way.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Hop {
+    pub from: ExchangeId,
+    pub to: Destination,
+    /// Taken because no binding matched.
+    pub is_alternate: bool,
+}
+
 /// Buffers for routing, reused from message to message.
 #[derive(Default)]
 pub struct Router {
@@ -29,20 +41,39 @@ impl Router {
         properties: &Properties<'_>,
         queues: &mut Vec<QueueId>,
     ) -> bool {
+        self.trace(catalog, start, keys, properties, queues, |_| {})
+    }
+
+    /// Routes, and tells `watch` of each step, possibly more than once.
+    #[inline]
+    pub fn trace(
+        &mut self,
+        catalog: &Catalog,
+        start: ExchangeId,
+        keys: &[&[u8]],
+        properties: &Properties<'_>,
+        queues: &mut Vec<QueueId>,
+        mut watch: impl FnMut(Hop),
+    ) -> bool {
         queues.clear();
         let mut by_keys_alone = true;
         let mut next = Some(start);
         while let Some(id) = next {
             let exchange = catalog.exchange(id);
             if exchange.spec.name.is_empty() {
-                queues.extend(keys.iter().filter_map(|key| catalog.find_queue(exchange.vhost, key)));
+                for queue in keys.iter().filter_map(|key| catalog.find_queue(exchange.vhost, key)) {
+                    watch(Hop { from: id, to: Destination::Queue(queue), is_alternate: false });
+                    queues.push(queue);
+                }
             } else {
                 by_keys_alone &= !exchange.matcher.reads_properties();
                 self.match_keys(exchange, keys, properties);
-                if let Some(alternate) = exchange.alternate.as_ref().filter(|_| self.found.is_empty()) {
+                let is_alternate = self.found.is_empty();
+                if let Some(alternate) = exchange.alternate.as_ref().filter(|_| is_alternate) {
                     self.found.extend(catalog.find_exchange(exchange.vhost, alternate).map(Destination::Exchange));
                 }
                 for destination in self.found.drain(..) {
+                    watch(Hop { from: id, to: destination, is_alternate });
                     match destination {
                         Destination::Queue(queue) => queues.push(queue),
                         Destination::Exchange(other) if other != start && self.visited.insert(other) => {

@@ -59,6 +59,11 @@ impl ProcessUsage {
             open_files_limit: getrlimit(Resource::Nofile).current,
         }
     }
+
+    /// Without the cost of counting the open files.
+    pub fn resident_bytes() -> Option<u64> {
+        own_process(&mut System::new()).map(Process::memory)
+    }
 }
 
 /// Starts a thread that may run on any of the process's CPUs, even if its parent is pinned.

@@ -4,7 +4,7 @@
 use super::{Context, Session};
 use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
 use crate::catalog::terms::type_name;
-use crate::catalog::{ExchangeId, REPLY_TO, carbon_copies};
+use crate::catalog::{COPY_HEADERS, ExchangeId, REPLY_TO, carbon_copies};
 use crate::limits::CARBON_COPIES_MAX;
 use crate::model::{QueueId, RecordHead, parse_expiration};
 
@@ -22,8 +22,6 @@ pub(super) struct Rewritten {
     pub properties: Vec<u8>,
     pub hidden_headers: TableBuf,
 }
-
-const COPY_HEADERS: [&str; 2] = ["CC", "BCC"];
 
 impl Route {
     #[inline]

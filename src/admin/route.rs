@@ -1,0 +1,63 @@
+//! Where a message would go. The router that serves publishers is asked, and nothing is sent.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::bindings::Kind;
+use super::call::{Call, found, reply};
+use super::failure::{Answer, Failure};
+use super::json::{Name, object};
+use super::messages::PropertiesView;
+use super::{exchanges, queues};
+use crate::catalog::{COPY_HEADERS, Catalog, Destination, Hop, Router, carbon_copies};
+use crate::limits::CARBON_COPIES_MAX;
+use crate::model::QueueId;
+
+#[derive(Deserialize)]
+struct Question {
+    routing_key: Name,
+    #[serde(default, deserialize_with = "object")]
+    properties: serde_json::Map<String, serde_json::Value>,
+}
+
+#[derive(Serialize)]
+struct HopView {
+    source: Name,
+    destination: Name,
+    destination_type: Kind,
+    alternate: bool,
+}
+
+fn queue_name(catalog: &Catalog, id: QueueId) -> Option<Name> {
+    catalog.queue(id).filter(|queue| queues::is_shown(queue)).map(|queue| Name::from(&queue.spec.name))
+}
+
+fn view(catalog: &Catalog, hop: Hop) -> Option<HopView> {
+    let exchange_name = |id| Name::from(&catalog.exchange(id).spec.name);
+    let (destination_type, destination) = match hop.to {
+        Destination::Queue(id) => (Kind::Queue, queue_name(catalog, id)?),
+        Destination::Exchange(id) => (Kind::Exchange, exchange_name(id)),
+    };
+    Some(HopView { source: exchange_name(hop.from), destination, destination_type, alternate: hop.is_alternate })
+}
+
+pub(super) async fn trace(call: Call) -> Answer {
+    let Question { routing_key, properties } = call.body()?;
+    let properties = PropertiesView::deserialize(properties).map_err(Failure::bad_request)?;
+    let properties = properties.properties();
+    let copies = COPY_HEADERS.map(|name| properties.headers.unwrap_or_default().get(name)).map(carbon_copies);
+    let keys: Vec<_> = [routing_key.as_bytes()].into_iter().chain(copies.into_iter().flatten()).collect();
+    if keys.len() > 1 + CARBON_COPIES_MAX {
+        return Err(Failure::bad_request(format!("more than {CARBON_COPIES_MAX} keys in CC and BCC")));
+    }
+    let catalog = call.broker.catalog();
+    let start = found(catalog.find_exchange(call.vhost(&catalog)?, exchanges::named(&call.target.name)?.as_bytes()))?;
+    let (mut reached, mut hops) = (Vec::new(), Vec::new());
+    Router::default().trace(&catalog, start, &keys, &properties, &mut reached, |hop| hops.push(hop));
+    hops.sort_unstable();
+    hops.dedup();
+    let mut names: Vec<_> = reached.into_iter().filter_map(|id| queue_name(&catalog, id)).collect();
+    names.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let hops: Vec<_> = hops.into_iter().filter_map(|hop| view(&catalog, hop)).collect();
+    reply(json!({ "queues": names, "hops": hops }))
+}
