@@ -46,6 +46,12 @@ struct Socket {
     is_full: bool,
 }
 
+impl Socket {
+    fn tls_has_ended(&self) -> bool {
+        self.tls.as_ref().is_some_and(|tls| tls.has_ended)
+    }
+}
+
 pub(super) struct Sockets {
     set: OwnedFd,
     by_slot: Vec<Option<Socket>>,
@@ -151,15 +157,10 @@ impl Sockets {
             socket.reading = Reading::Paused;
             return None;
         }
-        let result = socket.stream.read(&mut self.buffer[..room]);
+        let result = if socket.tls_has_ended() { Ok(0) } else { socket.stream.read(&mut self.buffer[..room]) };
         // A short read has emptied a stream, as epoll(7) says.
-        if result.as_ref().is_ok_and(|&bytes| bytes == room || socket.is_ending) {
-            self.readable.push_back(slot);
-        } else {
-            socket.reading = Reading::Waiting;
-        }
-        Some(match (result, &mut socket.tls) {
-            (Err(error), _) if error.kind() == ErrorKind::WouldBlock => return None,
+        let may_have_more = result.as_ref().is_ok_and(|&bytes| bytes == room || socket.is_ending);
+        let input = match (result, &mut socket.tls) {
             (Err(error), _) => Err(error),
             (Ok(0), _) => Err(ErrorKind::UnexpectedEof.into()),
             (Ok(bytes), None) => Ok(Input { bytes: &self.buffer[..bytes], identity: None }),
@@ -168,7 +169,13 @@ impl Sockets {
                 tls.decrypt(&self.buffer[..bytes], &mut self.decrypted)
                     .map(|()| Input { bytes: &self.decrypted, identity: tls.poll_identity() })
             }
-        })
+        };
+        if may_have_more || socket.tls_has_ended() {
+            self.readable.push_back(slot);
+        } else {
+            socket.reading = Reading::Waiting;
+        }
+        Some(input).filter(|input| !input.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock))
     }
 
     /// `None` if nothing of `output` was written. A socket that is full will be reported as writable.

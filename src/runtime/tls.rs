@@ -74,20 +74,23 @@ pub(super) struct Session {
     /// Output that is encrypted, but counts as written only once all of it is in the socket.
     encrypted_bytes: usize,
     is_identified: bool,
+    /// The peer has said that it sends no more, though its socket may stay open.
+    pub has_ended: bool,
 }
 
 impl Session {
     pub fn new(config: Arc<ServerConfig>) -> io::Result<Self> {
         let mut connection = ServerConnection::new(config).map_err(io::Error::other)?;
         connection.set_buffer_limit(Some(READ_BYTES));
-        Ok(Self { connection, encrypted_bytes: 0, is_identified: false })
+        Ok(Self { connection, encrypted_bytes: 0, is_identified: false, has_ended: false })
     }
 
     /// Appends to `plain`.
     pub fn decrypt(&mut self, mut input: &[u8], plain: &mut Vec<u8>) -> io::Result<()> {
         // Nothing is taken after the peer has said that it closes.
         while !input.is_empty() && self.connection.read_tls(&mut input)? > 0 {
-            self.connection.process_new_packets().map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            let state = self.connection.process_new_packets();
+            self.has_ended = state.map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?.peer_has_closed();
             let mut reader = self.connection.reader();
             while let Ok(chunk @ [_, ..]) = reader.fill_buf() {
                 plain.extend_from_slice(chunk);
