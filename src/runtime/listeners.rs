@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_lite::stream::{self, BoxedLocal, StreamExt};
 use glommio::net::{TcpListener, TcpStream};
+use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
 use super::StartError;
@@ -14,6 +15,19 @@ use crate::connection::{Peer, Transport};
 
 /// The kernel cuts this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
+/// What `accept` passes on from one connection's network. The next one need not wait for that.
+const CLIENT_FAILURES: [Errno; 9] = [
+    Errno::CONNABORTED,
+    Errno::NETDOWN,
+    Errno::PROTO,
+    Errno::NOPROTOOPT,
+    Errno::HOSTDOWN,
+    Errno::NONET,
+    Errno::HOSTUNREACH,
+    Errno::OPNOTSUPP,
+    Errno::NETUNREACH,
+];
+/// Other errors say that descriptors or memory have run out, and would come again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 /// The kernel tears a ring down some time after its process has ended, and until then the ring's
 /// accept keeps the port. So a port that is in use may be that of a broker which is gone.
@@ -85,6 +99,7 @@ async fn accept(listener: &TcpListener, transport: Transport) -> Accepted {
         match listener.accept().await.map_err(io::Error::from).and_then(|stream| detach(&stream, transport)) {
             Ok(Some(connection)) => return connection,
             Ok(None) => {}
+            Err(error) if Errno::from_io_error(&error).is_some_and(|errno| CLIENT_FAILURES.contains(&errno)) => {}
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
                 glommio::timer::sleep(PAUSE_AFTER_ERROR).await;
