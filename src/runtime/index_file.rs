@@ -4,7 +4,7 @@
 //! with the higher count has every commit that has succeeded, and the other is mended from it.
 
 use std::collections::BTreeMap;
-use std::fs::{self, OpenOptions};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use std::sync::Mutex;
 
 use redb::backends::InMemoryBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition, TableError};
+use rustix::fs::{Advice, fadvise};
 use rustix::io::Errno;
 
 use super::folder::{damaged_folder, sync_folder};
@@ -106,6 +107,8 @@ impl IndexFile {
         // Without the check, redb trusts a damaged page and may panic.
         builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
         let database = if self.writable {
+            // After a failed sync the page cache passes off as clean what the disk doesn't have.
+            fadvise(File::open(&path)?, 0, None, Advice::DontNeed).map_err(io::Error::from)?;
             builder.open(path)?
         } else {
             let (bytes, memory) = (fs::read(path)?, InMemoryBackend::new());
@@ -131,8 +134,9 @@ impl IndexFile {
             Ok(copy) => copy,
             Err(error) => {
                 if !is_missing(&error) {
-                    let name = format!("{file}-{}", best.commits);
-                    fs::rename(self.folder.join(file), damaged_folder(&self.folder)?.join(name))?;
+                    let aside = damaged_folder(&self.folder)?;
+                    fs::rename(self.folder.join(file), aside.join(format!("{file}-{}", best.commits)))?;
+                    sync_folder(&aside)?;
                 }
                 if best.commits > 0 {
                     tracing::error!(file, %error, "a copy of the index is damaged, and is made anew from the other");
