@@ -81,6 +81,7 @@ struct State {
     failure_percent: u8,
     index_fails: bool,
     failures: u32,
+    is_damaged: bool,
     /// What all files together may take.
     capacity_bytes: Option<usize>,
     trace: DefaultHasher,
@@ -176,6 +177,12 @@ impl FakeDisk {
         names.values().for_each(|&inode| inodes[inode].tear(random));
     }
 
+    /// Someone has tampered with the files, so the broker may set bytes aside.
+    #[allow(dead_code, reason = "only the fuzzer does")]
+    pub fn expect_damage(&self) {
+        self.state().is_damaged = true;
+    }
+
     pub fn segments(&self) -> Vec<FileName> {
         self.state().names.keys().copied().filter(|file| matches!(file, FileName::Segment(_))).collect()
     }
@@ -239,7 +246,8 @@ impl Disk for FakeDisk {
     }
 
     fn set_aside(&self, name: &str, _: &[u8]) -> io::Result<()> {
-        panic!("damage is reported: {name} is set aside")
+        assert!(self.state().is_damaged, "damage is reported: {name} is set aside");
+        Ok(())
     }
 
     fn read_index(&self) -> io::Result<Vec<(Vec<u8>, Vec<u8>)>> {
