@@ -4,8 +4,10 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::OFlags;
+use signal_hook::consts::SIGXFSZ;
 
 use super::StartError;
 use super::index_file::IndexFile;
@@ -17,6 +19,8 @@ const FORMAT_PREFIX: &str = "shardmq data format ";
 const DAMAGED_FOLDER: &str = "damaged";
 /// Smaller reads go through the page cache, whose read-ahead serves their neighbours too.
 const DIRECT_READ_BYTES: usize = 32 * KIB;
+/// A file system that has no size, or doesn't know it, reports zeros. It counts as this large and empty.
+const UNKNOWN_SIZE_BYTES: u64 = 1 << 50;
 
 pub struct Folder {
     path: PathBuf,
@@ -40,6 +44,8 @@ impl Folder {
             )
         };
         if create {
+            // A write past RLIMIT_FSIZE ends the process, unless its signal is caught. Then it only fails.
+            signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(unusable)?;
             create_folder(path).map_err(unusable)?;
         }
         let directory = File::open(path).map_err(unusable)?;
@@ -69,6 +75,9 @@ impl Folder {
 
     pub fn space(&self) -> io::Result<Space> {
         let statistics = rustix::fs::fstatvfs(&self.directory)?;
+        if statistics.f_blocks == 0 {
+            return Ok(Space { total_bytes: UNKNOWN_SIZE_BYTES, free_bytes: UNKNOWN_SIZE_BYTES });
+        }
         Ok(Space {
             total_bytes: statistics.f_blocks * statistics.f_frsize,
             free_bytes: statistics.f_bavail * statistics.f_frsize,
@@ -182,7 +191,8 @@ impl Disk for Folder {
         for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
             if let Some(file) = entry.file_name().to_str().and_then(FileName::parse) {
-                files.push((file, entry.metadata()?.len()));
+                // The entry's own metadata would give the length of a link.
+                files.push((file, fs::metadata(entry.path())?.len()));
             }
         }
         Ok(files)

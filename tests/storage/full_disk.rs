@@ -21,7 +21,12 @@ struct SmallDisk {
 impl SmallDisk {
     /// Moves the broker to a new, small file system.
     fn under(broker: &mut Broker, flags: &[&str]) -> Option<Self> {
-        let (mount_point, script) = (TempDir::new().unwrap(), "mount -t tmpfs -o size=40m tmpfs \"$0\" && echo && cat");
+        Self::of_size("40m", broker, flags)
+    }
+
+    fn of_size(size: &str, broker: &mut Broker, flags: &[&str]) -> Option<Self> {
+        let mount_point = TempDir::new().unwrap();
+        let script = &format!("mount -t tmpfs -o size={size} tmpfs \"$0\" && echo && cat");
         let mut command = Command::new("unshare");
         command.args(["--map-root-user", "--mount", "sh", "-c", script]).arg(mount_point.path());
         let holder = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("util-linux is installed");
@@ -122,6 +127,14 @@ fn consumers_go_on_and_publishers_resume_when_another_program_fills_the_disk(bro
     broker.restart();
     let found = drain(broker, &queue);
     assert!(found.iter().all(|&number| number >= 300) && found.contains(publisher.confirmed.last().unwrap()));
+    leave(broker, disk);
+}
+
+#[apply(on_shardmq)]
+fn a_file_system_that_reports_no_size_is_not_full(broker: &mut Broker) {
+    let Some(disk) = SmallDisk::of_size("0", broker, &[]) else { return };
+    let queue = broker.channel().durable_queue("work", table! {});
+    Publisher::new(broker, true).send_all(&[&queue], 10);
     leave(broker, disk);
 }
 

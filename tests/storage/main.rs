@@ -16,4 +16,5 @@ mod fixture;
 mod folder;
 mod full_disk;
 mod index;
+mod surroundings;
 mod traffic;
