@@ -6,8 +6,8 @@ use shardmq::limits::KIB;
 use shardmq::model::ShardId;
 
 use crate::clients::{Auditor, Network};
-use crate::machine::{FakeDisk, Machine};
-use crate::power_loss::assert_no_damage;
+use crate::life::assert_no_damage;
+use crate::machine::{FakeDisk, Machine, Setup};
 
 const QUEUE: &str = "work";
 
@@ -134,4 +134,19 @@ fn a_shard_moves_out_of_a_shared_segment_once_the_others_have_left_it() {
     assert_eq!(disk.segments(), [shared]);
     assert!(purge(&mut machine));
     machine.wait_until("the shared segment is gone", |_| !disk.segments().contains(&shared)).unwrap();
+}
+
+#[test]
+fn a_message_larger_than_the_cache_reaches_a_consumer_that_needs_grants() {
+    for seed in 0..8 {
+        let (disk, mut setup) = (&FakeDisk::new(Rng::with_seed(1), None), Setup::prompt(2));
+        (setup.budget.spill_bytes, setup.budget.cache_bytes) = (4 * KIB, 8 * KIB);
+        let mut machine = Machine::boot(disk, setup, 0, Rng::with_seed(seed)).unwrap();
+        fill(&mut machine, &[(true, 70 * KIB)]);
+        machine.run_until(1_000).unwrap();
+        let mut client = Auditor::connect(&mut machine).unwrap();
+        client.ask(BasicQos { prefetch_count: 1, global: true, prefetch_size: 0 }).unwrap();
+        client.ask(BasicConsume { queue: QUEUE, ..Default::default() }).unwrap();
+        assert_eq!(client.receive().unwrap().body.len(), 70 * KIB);
+    }
 }

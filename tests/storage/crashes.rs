@@ -21,12 +21,14 @@ struct Sockets {
     address: SocketAddr,
     epoch: Instant,
     open: Vec<(TcpStream, Wire)>,
+    /// Clients take the end of a wire for a sign that the broker is done with it, which can't be seen from here.
+    closed: Vec<Wire>,
     buffer: Vec<u8>,
 }
 
 impl Sockets {
     fn new(broker: &Broker, epoch: Instant) -> Self {
-        Self { address: broker.address(), epoch, open: Vec::new(), buffer: vec![0; 1 << 20] }
+        Self { address: broker.address(), epoch, open: Vec::new(), closed: Vec::new(), buffer: vec![0; 1 << 20] }
     }
 }
 
@@ -46,8 +48,7 @@ impl Network for Sockets {
     }
 
     fn step(&mut self) -> Result<(), Down> {
-        thread::sleep(Duration::from_micros(200));
-        let mut result = Ok(());
+        thread::sleep(Duration::from_millis(1));
         for (socket, wire) in &mut self.open {
             let wire = &mut *wire.borrow_mut();
             let written = socket.write(&wire.to_broker).unwrap_or(0);
@@ -55,11 +56,12 @@ impl Network for Sockets {
             match socket.read(&mut self.buffer) {
                 Ok(bytes @ 1..) => wire.to_client.extend_from_slice(&self.buffer[..bytes]),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                _ => result = Err(Down),
+                _ => wire.is_closed = true,
             }
         }
-        self.open.retain(|(_, wire)| !wire.is_abandoned());
-        result
+        let ended = self.open.extract_if(.., |(_, wire)| wire.borrow().is_closed || wire.has_ended());
+        self.closed.extend(ended.map(|(_, wire)| wire));
+        Ok(())
     }
 
     fn disk_failures(&self) -> u32 {
@@ -69,20 +71,25 @@ impl Network for Sockets {
 
 fn crash_round(broker: &mut Broker, clients: &mut Clients, epoch: Instant, random: &mut Rng) {
     let mut sockets = Sockets::new(broker, epoch);
-    clients.audit(&mut sockets).unwrap();
-    let longest_ms = random.choice([300, 1_000, 3_000]).unwrap();
-    clients.work(&mut sockets, random.u64(..longest_ms)).unwrap();
-    if random.u8(..8) == 0 {
-        clients.pause(&mut sockets).unwrap();
+    clients.handle_start(&sockets);
+    (0..random.usize(..600)).for_each(|_| clients.work(&mut sockets).unwrap());
+    // Time for acknowledgements to reach the disk.
+    if random.u8(..4) == 0 {
+        (0..random.usize(..2_500)).for_each(|_| clients.listen(&mut sockets).unwrap());
+    }
+    clients.expect_closing();
+    let ending = if random.u8(..8) == 0 { Ending::CleanStop } else { Ending::Crash };
+    if ending == Ending::CleanStop {
         broker.stop();
-        clients.handle_ending(Ending::CleanStop, &sockets);
     } else {
         thread::sleep(Duration::from_micros(random.u64(..1_000)));
         broker.kill();
-        // Confirms may still be in the sockets.
-        while sockets.step().is_ok() {}
-        clients.handle_ending(Ending::Crash, &sockets);
     }
+    // Confirms may still be in the sockets.
+    while !sockets.open.is_empty() {
+        sockets.step().unwrap();
+    }
+    clients.handle_ending(ending, &sockets);
     let errors: Vec<_> = broker.process().events().into_iter().filter(|event| event["level"] == "ERROR").collect();
     assert!(errors.is_empty(), "{errors:?}");
 
@@ -99,18 +106,18 @@ fn crash_round(broker: &mut Broker, clients: &mut Clients, epoch: Instant, rando
 #[test]
 fn promises_hold_through_sigkill() {
     let rounds = std::env::var("SHARDMQ_TEST_CRASHES").map_or(ROUNDS, |text| text.parse().expect("a number"));
-    // Each data folder gets other tenants.
+    // Each data folder gets other queues and clients.
     for (seed, first) in (0..).zip((0..rounds).step_by(20)) {
         Broker::test_own(module_path!(), 2, |broker| {
             let (mut random, epoch) = (Rng::with_seed(seed), Instant::now());
-            let mut clients = Clients::new(random.fork());
+            let mut clients = Clients::new(true, random.fork());
             (first..rounds).take(20).for_each(|_| crash_round(broker, &mut clients, epoch, &mut random));
 
             let mut sockets = Sockets::new(broker, epoch);
-            clients.drain(&mut sockets).unwrap();
-            clients.check_progress(&mut sockets).unwrap();
-            clients.drain(&mut sockets).unwrap();
-            eventually(0, || segment_bytes(broker.data_dir()));
+            clients.handle_start(&sockets);
+            let left = |_: &Sockets| (segment_bytes(broker.data_dir()) > 0).then(|| "segments are left".to_owned());
+            clients.drain(&mut sockets, left).unwrap();
+            clients.judge::<Sockets>();
             broker.kill();
             let (intact, report) = check(broker.data_dir());
             assert!(intact, "{report}");

@@ -1,198 +1,258 @@
-//! What the broker has promised about one queue, by its confirms and replies and the client's acks.
-//!
-//! A message that is listed here may be delivered, and one that is `owed` must be. No other may.
+//! All that the clients have sent and seen in the life of one data folder, for the judge to go through.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::hash::DefaultHasher;
+use std::ops::{Index, IndexMut};
 use std::sync::LazyLock;
 
 use fastrand::Rng;
-use shardmq::amqp::{TableBuf, Value};
-use shardmq::limits::KIB;
-use shardmq::model::Millis;
+use shardmq::limits::{KIB, MIB};
+use shardmq::model::{DeathReason, Millis};
+
+use super::Ending;
+use super::fact::{NEVER, Tick};
+use super::topology::{Binding, Exchange, Queue, Topology};
+
+macro_rules! ids {
+    ($($id:ident of $item:ty),*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub struct $id(pub usize);
+
+        impl Index<$id> for Vec<$item> {
+            type Output = $item;
+
+            fn index(&self, id: $id) -> &$item {
+                &self[id.0]
+            }
+        }
+
+        impl IndexMut<$id> for Vec<$item> {
+            fn index_mut(&mut self, id: $id) -> &mut $item {
+                &mut self[id.0]
+            }
+        }
+    )*};
+}
+
+ids!(QueueId of Queue, ExchangeId of Exchange, BindingId of Binding);
+ids!(MessageId of Message, DeliveryId of Delivery, ConsumerId of Consumer, ChannelId of Channel);
 
 static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    let mut bytes = vec![0; 1024 * KIB];
+    let mut bytes = vec![0; MIB];
     Rng::with_seed(0).fill(&mut bytes);
     bytes
 });
 
-/// All of a message follows from its number. Numbers grow in the order of publishing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    Queue(QueueId),
+    /// With a routing key.
+    Exchange(ExchangeId, u8),
+    /// A direct reply.
+    Requester(ChannelId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receipt {
+    Confirmed,
+    Refused,
+    /// There are no confirms on its channel, but a later request has been answered.
+    Read,
+}
+
+#[derive(Debug)]
+pub struct Message {
+    pub id: MessageId,
+    pub channel: ChannelId,
+    pub address: Address,
+    pub body_bytes: usize,
+    pub is_persistent: bool,
+    pub is_mandatory: bool,
+    pub priority: u8,
+    pub ttl_ms: Option<Millis>,
+    pub sent: Tick,
+    /// In a transaction, when that was committed.
+    pub released: Tick,
+    pub receipt: Option<(Receipt, Tick)>,
+    /// It has come back as unroutable, or as a reply has reached its requester.
+    pub has_come_back: bool,
+}
+
+impl Message {
+    pub fn body(&self) -> &'static [u8] {
+        &NOISE[self.id.0 % (64 * KIB)..][..self.body_bytes]
+    }
+
+    /// By then it was in its queues.
+    pub fn confirmed(&self) -> Tick {
+        if let Some((Receipt::Confirmed, at)) = self.receipt { at } else { NEVER }
+    }
+}
+
+/// One message in one queue. It can be there several times, by different ways of dead-lettering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MessageId(pub u64);
+pub struct Item {
+    pub message: MessageId,
+    pub queue: QueueId,
+    /// A bit for each queue that it has died in.
+    pub deaths: u32,
+}
 
-impl MessageId {
-    /// Reads a body, and checks that it is unaltered.
-    pub fn of(body: &[u8]) -> Self {
-        let id = Self(u64::from_le_bytes(*body.first_chunk().expect("a body was altered")));
-        assert!(body == id.body(), "the body of {id:?} was altered");
-        id
+impl Item {
+    pub fn buried_in(self, queue: QueueId) -> Self {
+        Self { queue, deaths: self.deaths | 1 << self.queue.0, ..self }
     }
 
-    pub fn body(self) -> Vec<u8> {
-        let mut random = Rng::with_seed(self.0);
-        let longest = match random.u16(..1000) {
-            0 => 700 * KIB,
-            1..10 => 80 * KIB,
-            10..200 => 4 * KIB,
-            _ => 100,
-        };
-        [&self.0.to_le_bytes(), &NOISE[random.usize(..KIB)..][..random.usize(..longest)]].concat()
+    /// What it was in the queue where it last died.
+    pub fn ancestor(self) -> Option<Self> {
+        let last = self.deaths.checked_ilog2()?;
+        Some(Self { queue: QueueId(last as usize), deaths: self.deaths ^ 1 << last, ..self })
     }
 
-    pub fn is_persistent(self) -> bool {
-        self.0 & 1 == 1
-    }
-
-    pub fn priority(self) -> u8 {
-        (self.0 >> 1 & 3) as u8 * 2
-    }
-
-    /// The next one with these properties.
-    pub fn next(self, persistent: bool, random: &mut Rng) -> Self {
-        Self((self.0 | 7) + 1 + (random.u64(..4) << 1) + u64::from(persistent))
+    /// Itself and all its ancestors.
+    pub fn lineage(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), |item| item.ancestor())
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Classic,
-    Priority,
-    Quorum,
-    /// Its rejected messages go to the tenant's graveyard.
-    DeadLettering,
-    Transient,
+pub enum Verdict {
+    Ack,
+    Reject,
+    Requeue,
 }
 
-/// Whether a definition exists. It is in doubt from a request until the reply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Known {
-    Yes,
-    No,
-    InDoubt,
+#[derive(Debug)]
+pub struct Delivery {
+    pub item: Item,
+    pub consumer: ConsumerId,
+    pub received: Tick,
+    pub is_flagged: bool,
+    pub last_death: Option<DeathReason>,
+    /// In a transaction, with the tick of its commit.
+    pub settlement: Option<(Verdict, Tick)>,
 }
 
-#[derive(Default)]
-struct Message {
-    owed: bool,
-    /// Whether a client has seen it, and whether the broker may think that one has.
-    delivered: bool,
-    doubtful: bool,
-    settled_at: Option<Millis>,
+/// A consumer, or one `basic.get`.
+#[derive(Debug)]
+pub struct Consumer {
+    pub channel: ChannelId,
+    pub queue: QueueId,
+    pub is_get: bool,
+    pub no_ack: bool,
+    pub is_exclusive: bool,
+    pub began: Tick,
+    /// When the client sent its cancel.
+    pub cancelled: Tick,
+    /// When the client saw that no more would come, other than by the channel's end.
+    pub ended: Tick,
 }
 
-pub struct QueueHistory {
-    pub name: String,
-    pub kind: Kind,
-    pub exists: Known,
-    /// To the tenant's exchange.
-    pub bound: Known,
-    messages: BTreeMap<MessageId, Message>,
-    /// Rejected messages that must be either still here or in the graveyard.
-    pub dying: BTreeSet<MessageId>,
+#[derive(Debug)]
+pub struct Channel {
+    pub is_transactional: bool,
+    /// When requests were sent and answered. Each shows that the broker has taken all before it.
+    pub round_trips: Vec<(Tick, Tick)>,
+    /// By then the broker had given back all that it held.
+    pub ended: Tick,
+    /// Whether the client may have missed the last deliveries.
+    pub is_lost: bool,
 }
 
-impl QueueHistory {
-    pub fn new(name: String, kind: Kind) -> Self {
-        Self { name, kind, exists: Known::No, bound: Known::No, messages: BTreeMap::new(), dying: BTreeSet::new() }
+impl Channel {
+    /// The broker had not begun to close it by then.
+    pub fn open_until(&self) -> Tick {
+        self.round_trips.last().map_or(0, |&(asked, _)| asked)
     }
 
-    pub fn arguments(&self, graveyard: &str) -> TableBuf {
-        let arguments = TableBuf::default();
-        match self.kind {
-            Kind::Classic | Kind::Transient => arguments,
-            Kind::Priority => arguments.with("x-max-priority", Value::I32(4)),
-            Kind::Quorum => {
-                arguments.with("x-queue-type", Value::String(b"quorum")).with("x-delivery-limit", Value::I32(-1))
+    /// When the client learned that the broker had taken what was sent at this tick.
+    pub fn proof_of(&self, sent: Tick) -> Option<Tick> {
+        self.round_trips
+            .get(self.round_trips.partition_point(|&(asked, _)| asked < sent))
+            .map(|&(_, answered)| answered)
+    }
+}
+
+/// From a start of the broker to its end.
+#[derive(Debug, Default)]
+pub struct Run {
+    pub end: Option<(Ending, Tick)>,
+    pub disk_has_failed: bool,
+}
+
+pub struct History {
+    pub topology: Topology,
+    pub messages: Vec<Message>,
+    pub deliveries: Vec<Delivery>,
+    pub consumers: Vec<Consumer>,
+    pub channels: Vec<Channel>,
+    pub runs: Vec<Run>,
+    /// The broker's clock, now and at each tick.
+    pub now: Millis,
+    pub times: Vec<Millis>,
+    /// A digest of all that has arrived, and when.
+    pub trace: DefaultHasher,
+}
+
+impl History {
+    pub fn new(topology: Topology) -> Self {
+        let (messages, deliveries, consumers, channels) = Default::default();
+        let (runs, times, trace) = (vec![Run::default()], vec![0], DefaultHasher::new());
+        Self { topology, messages, deliveries, consumers, channels, runs, now: 0, times, trace }
+    }
+
+    pub fn tick(&mut self) -> Tick {
+        self.times.push(self.now);
+        self.last_tick()
+    }
+
+    pub fn last_tick(&self) -> Tick {
+        self.times.len() - 1
+    }
+
+    pub fn run(&mut self) -> &mut Run {
+        self.runs.last_mut().expect("there is always a run")
+    }
+
+    pub fn conclude(&mut self, began: Tick, succeeded: bool) {
+        let now = self.tick();
+        self.topology.conclude(began, now, succeeded);
+    }
+
+    pub fn end_run(&mut self, ending: Ending) {
+        self.run().end = Some((ending, self.tick()));
+        self.runs.push(Run::default());
+        for node in self.topology.nodes() {
+            if !self.topology.is_durable(node) {
+                let now = self.tick();
+                self.topology.begin_deleting(node, now);
+                self.conclude(now, true);
             }
-            Kind::DeadLettering => arguments
-                .with("x-dead-letter-exchange", Value::String(b""))
-                .with("x-dead-letter-routing-key", Value::String(graveyard.as_bytes())),
         }
     }
 
-    pub fn published(&mut self, id: MessageId) {
-        self.messages.insert(id, Message::default());
+    /// The runs that have a part of the time between two ticks, each with its end if that is in there too.
+    pub fn runs_over(&self, from: Tick, to: Tick) -> impl Iterator<Item = (&Run, Option<(Ending, Tick)>)> {
+        let place = |tick| self.runs.partition_point(|run| run.end.is_some_and(|(_, end)| end < tick));
+        let runs = self.runs.get(place(from)..=place(to)).unwrap_or_default();
+        runs.iter().map(move |run| (run, run.end.filter(|&(_, end)| end < to)))
     }
 
-    pub fn confirmed(&mut self, id: MessageId) {
-        self.messages.entry(id).and_modify(|message| message.owed = message.settled_at.is_none());
+    pub fn has_restarted(&self, from: Tick, to: Tick) -> bool {
+        self.runs_over(from, to).any(|(_, end)| end.is_some())
     }
 
-    pub fn delivered(&mut self, id: MessageId, redelivered: bool) {
-        let name = &self.name;
-        let Some(message) = self.messages.get_mut(&id).filter(|message| message.settled_at.is_none()) else {
-            panic!("{name} delivers {id:?}, which should be gone or never was there")
-        };
-        assert!(redelivered || !message.delivered, "{name} delivers {id:?} again without the flag");
-        assert!(!redelivered || message.delivered || message.doubtful, "{name} flags {id:?} at its first delivery");
-        message.delivered = true;
-        message.owed |= self.dying.remove(&id);
+    pub fn has_crashed(&self, from: Tick, to: Tick) -> bool {
+        self.runs_over(from, to).any(|(_, end)| matches!(end, Some((Ending::Crash, _))))
     }
 
-    /// Acknowledged, or with `dies` rejected into the graveyard.
-    pub fn settled(&mut self, id: MessageId, dies: bool, now: Millis) {
-        let Some(message) = self.messages.get_mut(&id) else { return };
-        message.settled_at = Some(now);
-        if std::mem::take(&mut message.owed) && dies {
-            self.dying.insert(id);
-        }
+    /// Whether the broker may have had to do something again.
+    pub fn was_troubled(&self, from: Tick, to: Tick) -> bool {
+        self.has_crashed(from, to) || self.runs_over(from, to).any(|(run, _)| run.disk_has_failed)
     }
 
-    /// A purge or a delete has been asked for, which spares those that are `held`.
-    pub fn may_be_emptied(&mut self, held: &BTreeSet<MessageId>) {
-        self.messages.iter_mut().for_each(|(id, message)| message.owed &= held.contains(id));
-        self.dying.clear();
-    }
-
-    pub fn purged(&mut self, spared: &BTreeSet<MessageId>) {
-        self.messages.retain(|id, message| spared.contains(id) || message.settled_at.is_some());
-    }
-
-    pub fn deleted(&mut self) {
-        *self = Self::new(std::mem::take(&mut self.name), self.kind);
-    }
-
-    /// Deliveries may have been lost on their way.
-    pub fn doubt_deliveries(&mut self) {
-        self.messages.values_mut().for_each(|message| message.doubtful = true);
-    }
-
-    /// Acks up to this time hold. Later ones may have been lost.
-    pub fn judge_acks(&mut self, hold_until: Option<Millis>) {
-        self.messages.retain(|_, message| message.settled_at.take().is_none_or(|at| Some(at) > hold_until));
-    }
-
-    pub fn restarted(&mut self) {
-        match self.kind {
-            Kind::Transient => self.deleted(),
-            Kind::Quorum => {}
-            _ => self.messages.retain(|id, _| id.is_persistent()),
-        }
-        self.dying.retain(|id| id.is_persistent());
-    }
-
-    /// `found` is all that the queue had after a restart, in the order of delivery.
-    pub fn audited(&mut self, found: &[MessageId]) {
-        let name = &self.name;
-        let mut last_of_lane = BTreeMap::new();
-        for &id in found {
-            let last = last_of_lane.insert(self.lane_of(id), id);
-            assert!(last < Some(id), "{name} delivers {id:?} after {last:?}");
-        }
-        let found: BTreeSet<_> = found.iter().collect();
-        self.messages.retain(|id, message| {
-            assert!(found.contains(id) || !message.owed, "{name} has lost {id:?}, which was confirmed");
-            // What has come through one restart is on disk, confirmed or not.
-            message.owed = true;
-            found.contains(id)
-        });
-    }
-
-    fn lane_of(&self, id: MessageId) -> u8 {
-        match self.kind {
-            Kind::Priority => id.priority().min(4),
-            Kind::Quorum => (id.priority() > 4).into(),
-            _ => 0,
-        }
+    /// The most by which the clock, which may step between runs, was ahead of its time at `from`.
+    pub fn elapsed_ms(&self, from: Tick, to: Tick) -> Millis {
+        let ends = self.runs_over(from, to).filter_map(|(_, end)| end).map(|(_, end)| self.times[end]);
+        ends.fold(self.times[to], Millis::max).saturating_sub(self.times[from])
     }
 }

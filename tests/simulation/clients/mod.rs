@@ -1,21 +1,37 @@
-//! Clients that keep a broker busy, and hold it to its promises across restarts.
+//! Clients that keep a broker busy with every feature, and hold it to its promises across restarts.
 //!
-//! They do no I/O of their own, so they serve both the simulated broker and the real one.
+//! They do no I/O of their own and assume nothing of timing, so they serve both the simulated broker
+//! and the real one.
 
 mod audit;
+mod channel;
+mod client;
+mod fact;
 mod history;
+mod judge;
 mod link;
-mod tenant;
+mod mix;
+mod routing;
+mod topology;
+
+use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use shardmq::model::Millis;
 
 pub use self::audit::Auditor;
+use self::channel::Channel;
+use self::client::{Client, World};
+pub use self::fact::{Known, Tick};
+pub use self::history::{History, QueueId};
+use self::judge::Judge;
 pub use self::link::{Incoming, Link, Wire};
-use self::tenant::{Session, Tenant};
+pub use self::mix::Dice;
+use self::mix::Mix;
+use self::topology::Topology;
 
-/// A tenant whose connection was closed waits until the broker has dealt with all that it had sent.
-const RECONNECT_MS: Millis = 600;
+/// Going through the history takes long, so a wait does it only this often.
+const LOOK_MS: Millis = 200;
 
 /// The broker is no more.
 #[derive(Debug)]
@@ -49,129 +65,150 @@ pub trait Network {
 /// How a run of the broker has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// After [`Clients::pause`].
     CleanStop,
     Crash,
 }
 
 pub struct Clients {
-    random: Rng,
-    tenants: Vec<(Tenant, Presence)>,
+    world: World,
+    clients: Vec<Client>,
     /// The disk's failures before this run.
     earlier_failures: u32,
 }
 
-enum Presence {
-    AwayUntil(Millis),
-    Connected(Box<Session>),
-}
-
 impl Clients {
-    pub fn new(mut random: Rng) -> Self {
-        let tenants = (0..random.usize(1..4))
-            .map(|number| (Tenant::new(&format!("tenant{number}"), &mut random), Presence::AwayUntil(0)));
-        Self { tenants: tenants.collect(), random, earlier_failures: 0 }
+    pub fn new(is_large: bool, mut random: Rng) -> Self {
+        let (topology, mix) = (Topology::new(is_large, &mut random), Mix::new(is_large, &mut random));
+        tracing::debug!("{topology:?} {mix:?}");
+        let world = World { history: History::new(topology), mix, random, is_closing: false };
+        Self { world, clients: Vec::new(), earlier_failures: 0 }
     }
 
-    /// To be called first in each run. Reading the messages marks them as delivered, so it is
-    /// often left to a later run.
-    pub fn audit(&mut self, network: &mut impl Network) -> Result<(), Down> {
-        self.earlier_failures = network.disk_failures();
-        let mut auditor = Auditor::connect(network)?;
-        for (tenant, _) in &mut self.tenants {
-            auditor.check_definitions(tenant)?;
-            if self.random.bool() {
-                auditor.check_messages(tenant, self.random.u8(..3) == 0)?;
-            }
-        }
-        Ok(())
+    pub fn history(&mut self) -> &mut History {
+        &mut self.world.history
     }
 
-    /// Like `audit`, and leaves no message.
-    pub fn drain(&mut self, network: &mut impl Network) -> Result<(), Down> {
-        let mut auditor = Auditor::connect(network)?;
-        self.tenants.iter_mut().try_for_each(|(tenant, _)| {
-            auditor.check_definitions(tenant)?;
-            auditor.check_messages(tenant, true)
-        })
+    /// To be called first in each run.
+    pub fn handle_start(&mut self, network: &impl Network) {
+        (self.world.history.now, self.earlier_failures) = (network.now(), network.disk_failures());
     }
 
-    pub fn check_progress(&self, network: &mut impl Network) -> Result<(), Down> {
-        Auditor::connect(network)?.check_progress()
+    /// For the rest of the run the broker may close connections.
+    pub fn expect_closing(&mut self) {
+        self.world.is_closing = true;
     }
 
-    pub fn work(&mut self, network: &mut impl Network, duration_ms: Millis) -> Result<(), Down> {
-        let end = network.now() + duration_ms;
-        while network.now() < end {
-            for (tenant, presence) in &mut self.tenants {
-                match presence {
-                    Presence::Connected(session) => session.act(tenant, network.now(), &mut self.random),
-                    Presence::AwayUntil(time) if *time > network.now() => {}
-                    _ => *presence = Presence::Connected(Box::new(Session::open(tenant, network, &mut self.random)?)),
-                }
-            }
-            self.step(network)?;
-        }
-        Ok(())
-    }
-
-    /// Waits until the broker has read every ack. Publishes and deliveries may still be under way.
-    pub fn pause(&mut self, network: &mut impl Network) -> Result<(), Down> {
-        self.sessions().for_each(Session::ping);
-        while self.sessions().any(|session| session.awaits_ping()) {
-            self.step(network)?;
-        }
-        Ok(())
-    }
-
-    pub fn handle_ending<N: Network>(&mut self, ending: Ending, network: &N) {
-        let acks_hold_until = match ending {
-            Ending::CleanStop => Some(Millis::MAX),
-            Ending::Crash if network.disk_failures() > self.earlier_failures => None,
-            Ending::Crash => network.now().checked_sub(N::ACK_HOLDS_AFTER_MS),
-        };
-        for (tenant, presence) in &mut self.tenants {
-            if let Presence::Connected(mut session) = std::mem::replace(presence, Presence::AwayUntil(0)) {
-                // The last confirms count too. A broker that stops closes the connections.
-                let _ = session.react(tenant);
-                session.hang_up(tenant);
-            }
-            for queue in &mut tenant.queues {
-                queue.judge_acks(acks_hold_until);
-                queue.restarted();
-                if ending == Ending::Crash {
-                    queue.doubt_deliveries();
-                }
-            }
-        }
+    pub fn handle_ending(&mut self, ending: Ending, network: &impl Network) {
+        self.observe(network);
+        self.clients.drain(..).for_each(|client| client.handle_ending(&mut self.world));
+        self.world.history.end_run(ending);
+        self.world.is_closing = false;
     }
 
     /// A start that is cut short is a crash too.
     pub fn handle_aborted_start(&mut self) {
-        self.tenants.iter_mut().flat_map(|(tenant, _)| &mut tenant.queues).for_each(|queue| queue.doubt_deliveries());
+        self.world.history.end_run(Ending::Crash);
     }
 
-    fn step(&mut self, network: &mut impl Network) -> Result<(), Down> {
+    /// One step in which the clients do random things.
+    pub fn work(&mut self, network: &mut impl Network) -> Result<(), Down> {
+        if self.open().count() < self.world.mix.connections {
+            self.clients.push(Client::new(network.connect()?, &mut self.world.random));
+        }
+        self.work_on(network)
+    }
+
+    /// Like `work`, with no new connection.
+    pub fn work_on(&mut self, network: &mut impl Network) -> Result<(), Down> {
+        for _ in 0..self.world.mix.actions_per_step {
+            let World { mix, random, .. } = &mut self.world;
+            let action = mix.choose(random);
+            if let Some(client) = random.choice(&mut self.clients).filter(|client| client.is_open()) {
+                client.act(action, &mut self.world);
+            }
+        }
+        self.listen(network)
+    }
+
+    /// One step in which the clients only take in what arrives.
+    pub fn listen(&mut self, network: &mut impl Network) -> Result<(), Down> {
         network.step()?;
-        for (tenant, presence) in &mut self.tenants {
-            let Presence::Connected(session) = presence else { continue };
-            let Err(reason) = session.react(tenant) else { continue };
-            assert!(network.disk_failures() > self.earlier_failures, "the broker refuses for no reason: {reason}");
-            let away = Presence::AwayUntil(network.now() + RECONNECT_MS);
-            let Presence::Connected(session) = std::mem::replace(presence, away) else { unreachable!() };
-            session.hang_up(tenant);
-            for queue in &mut tenant.queues {
-                queue.judge_acks(None);
-                queue.doubt_deliveries();
+        self.observe(network);
+        self.clients.iter_mut().for_each(|client| client.react(&mut self.world));
+        self.clients.retain(|client| !client.is_over());
+        Ok(())
+    }
+
+    /// With no more faults, every request is answered and the consumers get all that their queues owe.
+    pub fn check_progress(&mut self, network: &mut impl Network) -> Result<(), Down> {
+        self.settle(network, |_| {}, |_| None)
+    }
+
+    /// Takes all that any queue has, on a connection of its own, until `left` finds nothing left either.
+    pub fn drain<N: Network>(&mut self, network: &mut N, left: impl Fn(&N) -> Option<String>) -> Result<(), Down> {
+        self.clients.push(Client::new(network.connect()?, &mut self.world.random));
+        let consume = |this: &mut Self| {
+            let client = this.clients.last_mut().expect("the broker keeps the connection");
+            this.world.history.topology.queue_ids().for_each(|queue| client.drain(queue, &mut this.world));
+        };
+        self.settle(network, consume, left)
+    }
+
+    /// Some close their connections, and the others just go. Nobody waits.
+    pub fn leave(&mut self) {
+        for client in self.clients.iter_mut().filter(|client| client.is_open()) {
+            if self.world.random.bool() { client.close(&mut self.world) } else { client.vanish(&mut self.world.random) }
+        }
+    }
+
+    /// Lets time pass until there is no `complaint`, or fails with it.
+    pub fn wait<N: Network>(
+        &mut self,
+        network: &mut N,
+        mut complaint: impl FnMut(&mut Self, &N) -> Option<String>,
+    ) -> Result<(), Down> {
+        let deadline = network.now() + N::PATIENCE_MS;
+        while let Some(complaint) = complaint(self, network) {
+            assert!(network.now() < deadline, "{complaint}");
+            let end = network.now() + LOOK_MS;
+            while network.now() < end {
+                self.clients.iter_mut().for_each(|client| client.wind_down(&mut self.world));
+                self.listen(network)?;
             }
         }
         Ok(())
     }
 
-    fn sessions(&mut self) -> impl Iterator<Item = &mut Session> {
-        self.tenants.iter_mut().filter_map(|(_, presence)| match presence {
-            Presence::Connected(session) => Some(&mut **session),
-            Presence::AwayUntil(_) => None,
+    /// Fails if the history so far breaks a rule. Losses show only in waiting.
+    pub fn judge<N: Network>(&self) {
+        Judge::new(&self.world.history).check_all(N::ACK_HOLDS_AFTER_MS);
+    }
+
+    fn settle<N: Network>(
+        &mut self,
+        network: &mut N,
+        prepare: impl Fn(&mut Self),
+        left: impl Fn(&N) -> Option<String>,
+    ) -> Result<(), Down> {
+        self.wait(network, |this, network| {
+            prepare(this);
+            let channels = || this.open().flat_map(Client::channels);
+            if let Some(channel) = channels().find(|channel| !channel.is_settled()) {
+                return Some(format!("{channel:?} waits in vain"));
+            }
+            let history = &this.world.history;
+            let consumed = channels().flat_map(Channel::consumers).map(|&id| history.consumers[id].queue).collect();
+            let listening: BTreeSet<_> = channels().map(|channel| channel.id).collect();
+            Judge::new(history).find_missing(&consumed, &listening).or_else(|| left(network))
         })
+    }
+
+    fn open(&self) -> impl Iterator<Item = &Client> {
+        self.clients.iter().filter(|client| client.is_open())
+    }
+
+    fn observe(&mut self, network: &impl Network) {
+        self.world.history.now = network.now();
+        self.world.history.run().disk_has_failed = network.disk_failures() > self.earlier_failures;
     }
 }

@@ -47,6 +47,10 @@ impl<'a> Machine<'a> {
         Ok(Self { disk, setup, random, now, cores, worker: Worker::default() })
     }
 
+    pub fn shards(&self) -> usize {
+        self.cores.len()
+    }
+
     /// For what an operator does through the runtime.
     pub fn shard(&mut self, id: ShardId) -> &mut Shard {
         let core = &mut self.cores[id.index()];

@@ -1,0 +1,75 @@
+//! A channel gets a queue's messages in order, unless the earlier one was elsewhere at the time.
+
+use std::collections::BTreeMap;
+
+use super::Judge;
+use crate::clients::fact::{NEVER, Tick};
+use crate::clients::history::{Consumer, Delivery, Verdict};
+use crate::clients::topology::Kind;
+
+/// Each delivery is compared with so many before it.
+const LOOK_BACK: usize = 8;
+
+impl Judge<'_> {
+    pub(super) fn check_order(&self, deliveries: &[&Delivery]) {
+        let mut by_channel: BTreeMap<_, Vec<&Delivery>> = BTreeMap::new();
+        for &second in deliveries.iter().filter(|it| it.item.deaths == 0) {
+            let earlier = by_channel.entry(self.consumer(second).channel).or_default();
+            for &first in earlier.iter().rev().take(LOOK_BACK) {
+                self.require(!self.overtakes(first, second), "delivered out of order", &[first, second]);
+            }
+            earlier.push(second);
+        }
+    }
+
+    fn overtakes(&self, first: &Delivery, second: &Delivery) -> bool {
+        let (queue, [ahead, behind]) = (self.queue(first.item), [first, second].map(|it| self.message(it.item)));
+        let (from, lanes) = (self.earliest(first), [ahead, behind].map(|it| queue.lane_of(it.priority)));
+        let should_lead = if lanes[0] == lanes[1] {
+            (behind.channel == ahead.channel && behind.id < ahead.id) || behind.confirmed() < ahead.released
+        } else {
+            lanes[1] > lanes[0] && queue.kind == Kind::Classic && behind.confirmed() < from
+        };
+        // A quorum queue serves requeued messages first.
+        let may_be_requeued = || {
+            let is_known = self.rivals_of(first).next().is_some();
+            first.is_flagged
+                && (is_known || self.blind_consumers(first.item.queue, ahead.released, first.received).next().is_some())
+        };
+        // A single active consumer whose channel closes gives all back before the next one gets anything.
+        let is_handed_over = queue.single_active && !self.consumer(first).is_get;
+        let may_keep = |other: &Consumer, requeued: Tick| {
+            if other.channel == self.consumer(first).channel {
+                requeued > self.consumer(first).began
+            } else {
+                !is_handed_over || other.is_get || other.cancelled != NEVER
+            }
+        };
+        should_lead
+            && !(queue.kind == Kind::Quorum && may_be_requeued())
+            && !self.may_be_away(second, from, first.received, may_keep)
+            && self.share_a_queue(first, second)
+    }
+
+    /// Whether the message may not have been ready at some time between two ticks, before this delivery.
+    /// `may_keep` is asked of each consumer that may have had it, with the tick of its requeue.
+    pub(super) fn may_be_away(
+        &self,
+        delivery: &Delivery,
+        from: Tick,
+        to: Tick,
+        may_keep: impl Fn(&Consumer, Tick) -> bool,
+    ) -> bool {
+        let was_held = self.rivals_of(delivery).any(|other| {
+            let requeued = if let Some((Verdict::Requeue, at)) = other.settlement { at } else { NEVER };
+            self.earliest(other) < to && self.channel(other).ended > from && may_keep(self.consumer(other), requeued)
+        });
+        was_held
+            || self.strays.iter().any(|other| {
+                let channel = &self.history.channels[other.channel];
+                let is_rival = other.queue == delivery.item.queue && other.channel != self.consumer(delivery).channel;
+                let turns_back = other.began < to && channel.ended > from && channel.open_until() < delivery.received;
+                is_rival && turns_back && may_keep(other, NEVER)
+            })
+    }
+}
