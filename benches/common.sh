@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What the scripts share: options, servers that never outlive the script, and the report.
-# A script NAME.sh defines `usage`, and has its table in NAME.jq.
+# A script NAME.sh defines `usage`, and has its table in NAME.jq unless it sets `table`.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 script=$(basename "$0" .sh)
@@ -17,6 +17,7 @@ port=25700
 broker_cpu=0
 client_cpu=1
 json=$target/$script.json
+table=$script
 scheme=amqp
 shardmq_flags=()
 
@@ -74,6 +75,11 @@ now_us() {
     echo "${EPOCHREALTIME//[!0-9]/}"
 }
 
+# The scheduler's account of a process's threads, which is exact where /proc/PID/stat has steps of 10 ms.
+cpu_ns() {
+    awk '{ sum += $1 } END { printf "%.0f", sum }' "/proc/$1"/task/*/schedstat
+}
+
 started=()
 
 # start NAME PORT COMMAND...: runs a server on the broker's CPU, and waits until it listens.
@@ -101,11 +107,15 @@ start() {
     done
 }
 
+stop_latest() {
+    kill "${started[-1]}" 2>/dev/null || true
+    wait "${started[-1]}" || true
+    unset 'started[-1]'
+}
+
 stop_servers() {
     while ((${#started[@]})); do
-        kill "${started[-1]}" 2>/dev/null || true
-        wait "${started[-1]}" || true
-        unset 'started[-1]'
+        stop_latest
     done
     rm -rf "$servers"
 }
@@ -161,6 +171,6 @@ prepare() {
 report() {
     jq --slurp add "$figures" >"$json"
     echo
-    jq --raw-output --from-file "$root/benches/$script.jq" "$json"
+    jq --raw-output --from-file "$root/benches/$table.jq" "$json"
     exit "$status"
 }

@@ -14,8 +14,6 @@ def has_cpu_target: IN("priorities", "dead-letter", "requeue", "get", "transacti
 # The loads on which the kernel or the disk can put a ratio out of reach. Within 15% of that limit counts as met.
 def may_reach_limit: IN("large", "latency", "durable", "durable-wide", "durable-single", "backlog-fill");
 
-def result($scenario; $broker): map(select(.scenario == $scenario and .broker == $broker)) | max_by(.median.rate);
-
 # One line. The input has the results of each broker; `met` is given their figures and the ratio.
 def line($name; figure; show; $target; met):
   {ours: (.ours.median | figure), theirs: (.theirs.median | figure), limit: (.limit.median | figure)} as $figures

@@ -58,7 +58,8 @@ measure_disk() {
 compare() {
     local scenario=$1
     start_shardmq 1
-    add_rabbitmq "${rabbitmq_settings[@]}"
+    start_rabbitmq "${rabbitmq_settings[@]}"
+    add_rabbitmq
     # The relay has no TLS.
     [[ $tls ]] || case $scenario in firehose | work | topic | headers | large | churn | latency | latency-busy)
         start relay $((port + 2)) "$bin_dir/shardmq-loadgen" relay --listen "127.0.0.1:$((port + 2))"

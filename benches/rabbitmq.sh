@@ -32,6 +32,7 @@ install_rabbitmq() {
 
 # start_rabbitmq [SETTING...]: unless one is running. Settings take the place of the plain listener's, and must
 # listen on `port + 1`. Sets `rabbitmq_pid`.
+# shellcheck disable=SC2120 # most scripts give none
 start_rabbitmq() {
     [[ -z $rabbitmq_url ]] || return 0
     install_rabbitmq
@@ -56,8 +57,6 @@ rabbitmq_address() {
     echo "${rabbitmq_url:-$scheme://127.0.0.1:$((port + 1))}"
 }
 
-# Starts RabbitMQ as `start_rabbitmq` does, and adds it to `brokers`.
 add_rabbitmq() {
-    start_rabbitmq "$@"
     brokers+=(--url "$(rabbitmq_address)#rabbitmq" --pid "$rabbitmq_pid")
 }

@@ -5,8 +5,6 @@ include "table" {search: "./"};
 # CPU time for a message that crosses shards, as a multiple of that on one shard.
 def cpu_bounds: {"2": 1.5, "8": 2};
 
-def median: sort | if length > 0 then (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 else null end;
-def figure(name): map(.median | name | values) | median;
 def verdict: if . then "met" else "missed" end;
 
 def by_shards($scenario): map(select(.scenario == $scenario)) | group_by(.broker | tonumber)[];

@@ -23,11 +23,6 @@ await_greeting() {
     { printf 'AMQP\0\0\11\1' >&0 && read -r -N 1 -t 20; } <>"/dev/tcp/127.0.0.1/$port" || die "shardmq didn't answer"
 }
 
-# The scheduler's account of the broker's threads, which is exact where /proc/PID/stat has steps of 10 ms.
-broker_cpu_ns() {
-    awk '{ sum += $1 } END { printf "%.0f", sum }' "/proc/${started[-1]}"/task/*/schedstat
-}
-
 measure_shards() {
     local shards=$1 placement=remote scenario start_us idle_ns
     ((shards > 1)) || placement=local
@@ -36,9 +31,9 @@ measure_shards() {
     start_us=$(($(now_us) - launched_us))
     # Lets the shards go to sleep.
     sleep 0.5
-    idle_ns=$(broker_cpu_ns)
+    idle_ns=$(cpu_ns "$shardmq_pid")
     sleep "$idle_seconds"
-    idle_ns=$(($(broker_cpu_ns) - idle_ns))
+    idle_ns=$(($(cpu_ns "$shardmq_pid") - idle_ns))
     jq --null-input "[{scenario: \"empty\", broker: \"$shards\",
         median: {start_us: $start_us, shard_busy: ($idle_ns / 1e9 / $idle_seconds / $shards)}}]" >>"$figures"
     for scenario in "${scenarios[@]}"; do

@@ -1,4 +1,4 @@
-# Figures with their units, and rows in columns.
+# Finding figures in results, showing them with their units, and putting rows in columns.
 
 def digits: pow(10; if . >= 99.95 then 0 elif . >= 9.995 then 1 else 2 end) as $scale | . * $scale | round / $scale;
 def scaled($step; $units):
@@ -14,6 +14,11 @@ def over($other): if . and $other and $other > 0 then . / $other else null end;
 
 # Those that the results have, in the order in which they ran.
 def scenarios: reduce .[].scenario as $name ([]; . + ([$name] - .));
+
+def result($scenario; $broker): map(select(.scenario == $scenario and .broker == $broker)) | max_by(.median.rate);
+
+def median: sort | if length > 0 then (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2 else null end;
+def figure(name): map(.median | name | values) | median;
 
 def aligned:
   (transpose | map(map(length) | max)) as $widths

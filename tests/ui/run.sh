@@ -29,7 +29,7 @@ prepare_browser_and_broker() {
 case ${1:-test} in
     lint)
         cd $here
-        node_modules/.bin/biome ci --error-on-warnings . ../../src/admin/ui
+        node_modules/.bin/biome ci --error-on-warnings . ../../src/admin/ui ../../benches/clients
         node_modules/.bin/tsc
         ;;
     test)
