@@ -17,7 +17,7 @@ use crate::catalog::{Catalog, Change, Resource, Right};
 use crate::limits::BROWSE_MESSAGES_MAX;
 use crate::model::{Millis, QueueId, Record};
 use crate::queue::{Destination, Glimpse, Move, Obstacle, Page};
-use crate::shard::Shard;
+use crate::shard::{Shard, Tell};
 
 const BROWSE_MESSAGES: usize = 20;
 
@@ -57,11 +57,11 @@ fn queue_for(call: &Call, catalog: &Catalog, right: Right) -> Answer<QueueId> {
 }
 
 /// Has the queue's shard do one step of an errand.
-async fn step<T: Send + 'static>(
+pub(super) async fn step<T: Send + 'static>(
     call: &Call,
     queue: QueueId,
     errand: T,
-    start: fn(&mut Shard, QueueId, T, Box<dyn FnOnce(T)>),
+    start: fn(&mut Shard, QueueId, T, Tell<T>),
 ) -> Answer<T> {
     let (sender, receiver) = oneshot::channel();
     call.broker

@@ -54,6 +54,8 @@ pub(super) struct Conditions {
     pub if_empty: bool,
     #[serde(deserialize_with = "json::loose")]
     pub if_unused: bool,
+    #[serde(deserialize_with = "json::loose")]
+    pub dry_run: bool,
 }
 
 pub(super) struct Call {
@@ -63,7 +65,7 @@ pub(super) struct Call {
     pub target: Target,
     pub listing: Listing,
     pub conditions: Conditions,
-    body: Bytes,
+    pub body: Bytes,
     _turn: Option<OwnedSemaphorePermit>,
 }
 

@@ -158,6 +158,6 @@ pub(super) async fn import(call: Call) -> Answer {
         definitions = definitions.confined_to(&vhost);
     }
     let _turn = call.api.vhost_edits.lock().await;
-    let notes = super::import::import(&call.broker, definitions, None).await?;
+    let notes = super::import::import(&call.broker, definitions, None, call.conditions.dry_run).await?;
     if notes.is_empty() { done() } else { reply(json!({ "without_effect": notes })) }
 }

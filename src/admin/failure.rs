@@ -7,12 +7,12 @@ use serde::Serialize;
 
 use crate::amqp::{Exception, ReplyCode};
 
-pub(super) type Answer<T = Response> = Result<T, Failure>;
+pub type Answer<T = Response> = Result<T, Failure>;
 
 #[derive(Debug, Serialize)]
-pub(super) struct Failure {
+pub struct Failure {
     #[serde(skip)]
-    status: StatusCode,
+    pub status: StatusCode,
     error: &'static str,
     pub reason: String,
 }

@@ -49,11 +49,16 @@ pub async fn import_file(broker: &Handle, path: &Path) -> Result<(), StartError>
     let has_others_only = !definitions.users.is_empty() && definitions.users.iter().all(|user| &*user.name != GUEST);
     let is_untouched = broker.catalog().user(GUEST).is_some_and(|guest| guest.password.matches(GUEST.as_bytes()));
     let last = (has_others_only && is_untouched).then(|| Change::DeleteUser(GUEST.into()));
-    import(broker, definitions, last).await.map(drop).map_err(|failure| failed(failure.reason))
+    import(broker, definitions, last, false).await.map(drop).map_err(|failure| failed(failure.reason))
 }
 
 /// Returns a note on each thing that has no effect.
-pub(super) async fn import(broker: &Handle, mut all: Definitions, last: Option<Change>) -> Answer<Vec<String>> {
+pub(super) async fn import(
+    broker: &Handle,
+    mut all: Definitions,
+    last: Option<Change>,
+    dry_run: bool,
+) -> Answer<Vec<String>> {
     let mut plan = Plan::new(&broker.catalog());
     // Once guest is gone, no file brings back a password that everyone knows.
     if broker.catalog().user(GUEST).is_none() && all.users.iter().any(|user| &*user.name == GUEST) {
@@ -68,6 +73,9 @@ pub(super) async fn import(broker: &Handle, mut all: Definitions, last: Option<C
         plan.add(Change::PutUser(user.into_user(broker).await.map_err(in_user)?))?;
     }
     plan.add_all(all)?;
+    if dry_run {
+        return Ok(plan.notes);
+    }
     broker.propose(Change::All(plan.changes.into_iter().chain(last).collect())).await?;
     plan.notes.iter().for_each(|note| tracing::warn!(what = note, "a definition has no effect"));
     tracing::info!(without_effect = plan.notes.len(), "imported definitions");

@@ -18,6 +18,7 @@ mod failure;
 mod figures;
 mod history;
 mod import;
+mod intake;
 mod json;
 mod listeners;
 mod listing;
@@ -34,5 +35,7 @@ mod ui;
 mod users;
 mod vhosts;
 
+pub use client::Client;
+pub use failure::Failure;
 pub use import::import_file;
 pub use listeners::{Addresses, Listeners, Service};

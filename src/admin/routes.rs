@@ -12,7 +12,9 @@ use super::access::{self, Role};
 use super::call::Api;
 use super::call::BodyLimit;
 use super::failure::Failure;
-use super::{backlog, bindings, connections, definitions, exchanges, messages, node, policies, queues, users, vhosts};
+use super::{
+    backlog, bindings, connections, definitions, exchanges, intake, messages, node, policies, queues, users, vhosts,
+};
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
 use axum::Extension;
 
@@ -129,6 +131,7 @@ fn administrator() -> Router<Arc<Api>> {
     let permission = get(users::show_permission).put(users::put_permission).delete(users::delete_permission);
     Router::new()
         .route("/vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete))
+        .route("/queues/{vhost}/{name}/messages", post(intake::take_in).layer(Extension(BodyLimit(HTTP_IMPORT_BYTES))))
         .route("/vhosts/{vhost}/permissions", get(users::list_permissions))
         .route("/vhosts/{vhost}/topic-permissions", get(node::none))
         .route("/vhost-limits/{vhost}/{name}", put(vhosts::put_limit).delete(vhosts::delete_limit))

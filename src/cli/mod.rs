@@ -5,6 +5,7 @@ mod check;
 mod config_file;
 mod failure;
 mod manual;
+mod migrate;
 mod options;
 mod output;
 mod password;

@@ -178,6 +178,14 @@ impl Default for RecordHead {
 }
 
 impl RecordHead {
+    /// A whole record, for a message that doesn't come from a channel.
+    pub fn assemble(exchange: &[u8], routing_key: &[u8], content: &Content<'_>, body: &[u8]) -> Vec<u8> {
+        let mut head = Self::default();
+        head.set_route(exchange, routing_key);
+        head.set_content(content);
+        [head.as_bytes(), body].concat()
+    }
+
     #[inline(always)]
     pub fn set_route(&mut self, exchange: &[u8], routing_key: &[u8]) {
         self.0.truncate(HEADER_BYTES);

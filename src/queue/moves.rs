@@ -98,16 +98,14 @@ impl Move {
         let death = matches!(self.destination, Destination::Origin).then(|| LastDeath::of(old)).flatten();
         let (exchange, routing_key) =
             death.and_then(|death| death.route).unwrap_or((old.exchange(), old.routing_key()));
-        let mut head = RecordHead::default();
-        head.set_route(exchange, routing_key);
-        head.set_content(&Content {
+        let content = Content {
             hidden_headers: &[],
             properties: old.encoded_properties(),
             traits: old.traits(),
             time: now,
             body_bytes: old.body().len(),
-        });
-        [head.as_bytes(), old.body()].concat().into()
+        };
+        RecordHead::assemble(exchange, routing_key, &content, old.body()).into()
     }
 }
 

@@ -1,18 +1,21 @@
-//! What operators have asked of queues and may have to wait for: a page to look at, or a lot to move.
+//! What operators have asked of queues and may have to wait for: a page to look at, a lot to move or to take in.
 //!
 //! An errand does one turn's work and goes back to whoever asked, who sends it again until it is
 //! complete. It runs right after its queue is served, before what was read for it can be evicted.
 
 use std::ops::Range;
 
+use bytes::Bytes;
+
+use super::queues::Entry;
 use super::transfers::send_record;
-use super::{Shard, Stop};
+use super::{Services, Shard, Stop};
 use crate::mail::{Origin, Receipt};
-use crate::model::QueueId;
+use crate::model::{QueueId, Record};
 use crate::queue::{Departure, Interrupted, Move, Page};
 
 /// Dropped uncalled if the queue is deleted, or the broker stops.
-type Tell<T> = Box<dyn FnOnce(T)>;
+pub type Tell<T> = Box<dyn FnOnce(T)>;
 
 enum Errand {
     Browse(Page, Tell<Page>),
@@ -21,12 +24,26 @@ enum Errand {
 
 /// Messages that await their targets' verdicts. They have consecutive tags.
 struct Lot {
-    source: QueueId,
     tags: Range<u64>,
-    departures: Vec<Departure>,
     unanswered: usize,
-    pass: Move,
-    tell: Tell<Move>,
+    cargo: Cargo,
+}
+
+enum Cargo {
+    Move { source: QueueId, departures: Vec<Departure>, pass: Move, tell: Tell<Move> },
+    Intake { queue: QueueId, intake: Intake, tell: Tell<Intake> },
+}
+
+/// Messages from outside the broker for one queue, and then what has become of them.
+#[derive(Default)]
+pub struct Intake {
+    pub records: Vec<Vec<u8>>,
+    /// By their places in `records`.
+    pub refused: Vec<usize>,
+    /// Why no more should follow.
+    pub obstacle: Option<&'static str>,
+    /// How many more the queue's length limit allows.
+    pub room: Option<u64>,
 }
 
 #[derive(Default)]
@@ -43,6 +60,18 @@ impl Shard {
 
     pub fn move_lot(&mut self, queue: QueueId, pass: Move, tell: Tell<Move>) {
         self.errands.waiting.push((queue, Errand::Move(pass, tell)));
+    }
+
+    pub fn take_in(&mut self, queue: QueueId, mut intake: Intake, tell: Tell<Intake>) {
+        let Services { commons, now, stop: Stop::Running, .. } = &self.services else { return };
+        let mut records = std::mem::take(&mut intake.records);
+        let fits = |record: &&Vec<u8>| Record::first(record).body().len() <= commons.budget.message_bytes;
+        let accepted = if commons.alarm.is_some() { 0 } else { records.iter().take_while(fits).count() };
+        intake.refused.extend(accepted..records.len());
+        intake.obstacle = (accepted < records.len()).then_some("a message is larger than --max-message-size");
+        records.iter_mut().for_each(|record| Record::set_time(record, *now));
+        let records = records.into_iter().take(accepted).map(|record| (queue, record.into()));
+        self.send_lot(Cargo::Intake { queue, intake, tell }, records);
     }
 
     pub(super) fn run_errands(&mut self) {
@@ -70,7 +99,8 @@ impl Shard {
                 let find = |name: &[u8]| catalog.find_queue(vhost, name);
                 let taken = entry.queue.take_departures(&mut pass, &mut departures, find, &mut context);
                 if !departures.is_empty() {
-                    self.send_lot(source, departures, pass, tell);
+                    let records: Vec<_> = departures.iter().map(|one| (one.target, one.record.clone())).collect();
+                    self.send_lot(Cargo::Move { source, departures, pass, tell }, records);
                 } else if taken == Err(Interrupted::Waiting) {
                     return Some(Errand::Move(pass, tell));
                 } else {
@@ -81,29 +111,50 @@ impl Shard {
         None
     }
 
-    fn send_lot(&mut self, source: QueueId, departures: Vec<Departure>, pass: Move, tell: Tell<Move>) {
-        let tags = self.errands.next_tag..self.errands.next_tag + departures.len() as u64;
-        for (first_tag, Departure { target, record, .. }) in tags.clone().zip(&departures) {
-            send_record(record, *target, Receipt { origin: Origin::Move, first_tag }, &mut self.services.outbox);
+    fn send_lot(&mut self, cargo: Cargo, records: impl IntoIterator<Item = (QueueId, Bytes)>) {
+        let start = self.errands.next_tag;
+        for (target, record) in records {
+            let receipt = Receipt { origin: Origin::Move, first_tag: self.errands.next_tag };
+            send_record(&record, target, receipt, &mut self.services.outbox);
+            self.errands.next_tag += 1;
         }
-        self.errands.next_tag = tags.end;
-        self.transfers.unanswered += departures.len();
-        self.errands.lots.push(Lot { source, tags, unanswered: departures.len(), departures, pass, tell });
+        let tags = start..self.errands.next_tag;
+        let unanswered = (tags.end - start) as usize;
+        self.transfers.unanswered += unanswered;
+        if unanswered == 0 { self.finish_lot(cargo) } else { self.errands.lots.push(Lot { tags, unanswered, cargo }) }
     }
 
     pub(super) fn handle_moved(&mut self, tag: u64, stored: bool) {
         self.transfers.unanswered -= 1;
         let lots = &mut self.errands.lots;
         let at = lots.iter().position(|lot| lot.tags.contains(&tag)).expect("a lot waits for all its verdicts");
-        let lot = &mut lots[at];
-        if let Some(entry) = self.queues.activate(lot.source) {
-            let departure = &lot.departures[(tag - lot.tags.start) as usize];
-            entry.queue.handle_departed(&mut lot.pass, departure, stored, &mut self.services.for_queue());
+        let place = (tag - lots[at].tags.start) as usize;
+        match &mut lots[at].cargo {
+            Cargo::Move { source, departures, pass, .. } => {
+                if let Some(entry) = self.queues.activate(*source) {
+                    entry.queue.handle_departed(pass, &departures[place], stored, &mut self.services.for_queue());
+                }
+            }
+            Cargo::Intake { intake, .. } => intake.refused.extend((!stored).then_some(place)),
         }
-        lot.unanswered -= 1;
-        if lot.unanswered == 0 {
-            let Lot { pass, tell, .. } = lots.swap_remove(at);
-            tell(pass);
+        lots[at].unanswered -= 1;
+        if lots[at].unanswered == 0 {
+            let lot = lots.swap_remove(at);
+            self.finish_lot(lot.cargo);
+        }
+    }
+
+    fn finish_lot(&mut self, cargo: Cargo) {
+        match cargo {
+            Cargo::Move { pass, tell, .. } => tell(pass),
+            Cargo::Intake { queue, mut intake, tell } => {
+                let Some(Entry { queue, .. }) = self.queues.get_mut(queue) else { return };
+                intake.room = queue.settings().max_length.map(|max| max.saturating_sub(queue.ready().messages));
+                let is_full = intake.room == Some(0) || !intake.refused.is_empty();
+                let obstacle = self.services.commons.alarm.or(intake.obstacle);
+                intake.obstacle = obstacle.or(is_full.then_some("the queue is at its length limit"));
+                tell(intake);
+            }
         }
     }
 }

@@ -23,6 +23,7 @@ use std::io;
 
 use self::connections::Connections;
 use self::errands::Errands;
+pub use self::errands::{Intake, Tell};
 use self::memory::Memory;
 use self::queues::Queues;
 use self::receipts::Receipts;

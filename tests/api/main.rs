@@ -9,5 +9,6 @@ mod backlog;
 mod definitions;
 mod guards;
 mod http;
+mod migrate;
 mod objects;
 mod policies;

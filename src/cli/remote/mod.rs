@@ -22,6 +22,7 @@ use serde_json::{Map, Value};
 
 use super::api::{Api, Remote, route};
 use super::failure::{Exit, Failure, Outcome};
+use super::migrate::Migrate;
 use super::output;
 use super::table::{self, Column};
 use crate::catalog::DEFAULT_VHOST;
@@ -54,6 +55,8 @@ pub(super) enum Command {
     Policies(Call<policies::Policies>),
     /// Exports and imports definitions
     Definitions(Call<definitions::Definitions>),
+    /// Copies a running RabbitMQ's definitions, and moves its queued messages here
+    Migrate(Call<Migrate>),
 }
 
 impl Command {
@@ -72,6 +75,7 @@ impl Command {
             Self::Vhosts(call) => call.run(),
             Self::Policies(call) => call.run(),
             Self::Definitions(call) => call.run(),
+            Self::Migrate(call) => call.run(),
         }
     }
 }
@@ -104,7 +108,7 @@ pub(super) struct Format {
 }
 
 impl Format {
-    fn print(self, value: &Value, for_people: impl FnOnce() -> Vec<String>) -> Outcome {
+    pub fn print(self, value: &Value, for_people: impl FnOnce() -> Vec<String>) -> Outcome {
         if self.json { output::json(value) } else { output::lines(for_people()) }
     }
 

@@ -47,7 +47,7 @@ impl Broker {
     /// Runs `test` against the broker at `SHARDMQ_TEST_URL`, or else against one of its own.
     pub fn test_any(test_name: &str, shards: usize, test: impl FnOnce(&mut Self)) {
         let Ok(url) = std::env::var(URL_VARIABLE) else { return Self::test_own(test_name, shards, test) };
-        let mut broker = Self::new(url.parse().expect("an amqp:// URL"), shards, fastrand::u32(..));
+        let mut broker = Self { shards, ..Self::at(url.parse().expect("an amqp:// URL")) };
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| test(&mut broker)));
         broker.delete_what_was_named();
         outcome.unwrap_or_else(|failure| panic::resume_unwind(failure));
@@ -63,6 +63,11 @@ impl Broker {
         broker.start(shards, &[]);
         test(&mut broker);
         broker.stop();
+    }
+
+    /// A broker that runs already.
+    pub fn at(uri: AMQPUri) -> Self {
+        Self::new(uri, 0, fastrand::u32(..))
     }
 
     fn new(uri: AMQPUri, shards: usize, suffix: u32) -> Self {
