@@ -108,6 +108,11 @@ impl Listing {
         reply(Columns(&item, &self.columns))
     }
 
+    /// Whether the answer is the same without any figures.
+    pub fn is_of_names_alone(&self) -> bool {
+        self.columns == "name" && self.is_by_name()
+    }
+
     fn is_by_name(&self) -> bool {
         matches!(self.sort.as_str(), "" | "name" | "vhost")
     }

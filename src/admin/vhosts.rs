@@ -93,7 +93,7 @@ struct VhostView {
 }
 
 async fn views(call: &Call, vhosts: &[VhostId]) -> Vec<VhostView> {
-    let scope: Scope = vhosts.iter().copied().collect();
+    let scope: Scope = vhosts.iter().copied().filter(|_| !call.listing.is_of_names_alone()).collect();
     let (homes, ids): (Vec<_>, Vec<_>) = call
         .broker
         .catalog()

@@ -6,3 +6,4 @@ import "./cases/routing.js";
 import "./cases/administration.js";
 import "./cases/safety.js";
 import "./cases/access.js";
+import "./cases/api.js";

@@ -3,7 +3,7 @@
 import { forgetLogin, hasLogin, Refusal, reasonOf } from "./core/api.js";
 import { h, patch } from "./core/dom.js";
 import { Page } from "./core/page.js";
-import { closeSession, openSession } from "./core/session.js";
+import { closeSession, loadVhosts, openSession } from "./core/session.js";
 import { logIn } from "./pages/login.js";
 import { applyTheme, sidebar, viewOf } from "./shell.js";
 import { toasts } from "./widgets/dialog.js";
@@ -28,22 +28,27 @@ function report(error) {
 /** @param {Page} page */
 const nowhere = (page) => [heading(page, "Not found", ""), blank("search", "There is no such page")];
 
+/** @param {Page} page @param {string} section @param {string[]} names as they are in the address */
+function build(page, section, names) {
+  try {
+    page.names = names.map(decodeURIComponent);
+    return (viewOf(section, names.length) ?? nowhere)(page);
+  } catch (error) {
+    return [heading(page, "Not shown", ""), notice("warning", "", reasonOf(error))];
+  }
+}
+
 /** @param {(section: string) => void} mark */
 async function visit(mark) {
   const [place, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [section, ...names] = place.split("/");
-  const page = new Page([], new URLSearchParams(query), report);
+  const page = new Page(new URLSearchParams(query), report);
   current?.leave();
   current = page;
-  report();
-  let nodes;
-  try {
-    page.names = names.map(decodeURIComponent);
-    nodes = (viewOf(section, names.length) ?? nowhere)(page);
-  } catch (error) {
-    nodes = [heading(page, "Not shown", ""), notice("warning", "", reasonOf(error))];
-  }
-  await Promise.race([page.refresh(), new Promise((resolve) => setTimeout(resolve, PATIENCE_MS))]);
+  const patience = new Promise((resolve) => setTimeout(resolve, PATIENCE_MS));
+  await Promise.race([loadVhosts().then(() => report(), report), patience]);
+  const nodes = build(page, section, names);
+  await Promise.race([page.refresh(), patience]);
   if (current !== page) return;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   mark(section);

@@ -12,7 +12,8 @@ use axum::routing::get;
 
 /// Only these files run, they reach only this broker, and no script can turn a string into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
 
 macro_rules! embedded {
     ($($name:literal,)*) => { &[$((concat!("/ui/", $name), include_str!($name))),*] };
@@ -26,7 +27,8 @@ const FILES: &[(&str, &str)] = embedded![
     "pages/exchanges.js", "pages/login.js", "pages/messages.js", "pages/moving.js", "pages/overview.js",
     "pages/policies.js", "pages/publish.js", "pages/queue.js", "pages/queues.js", "pages/shards.js",
     "pages/users.js", "pages/vhosts.js",
-    "style/base.css", "style/controls.css", "style/data.css", "style/layout.css", "style/routing.css",
+    "style/base.css", "style/charts.css", "style/controls.css", "style/data.css", "style/dialogs.css",
+    "style/layout.css", "style/messages.css", "style/routing.css",
     "widgets/chart.js", "widgets/diagram.js", "widgets/dialog.js", "widgets/fields.js", "widgets/finder.js",
     "widgets/icons.js", "widgets/offers.js", "widgets/parts.js", "widgets/payload.js", "widgets/table.js",
 ];

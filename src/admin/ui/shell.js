@@ -20,12 +20,14 @@ import { openFinder } from "./widgets/finder.js";
 import { icon } from "./widgets/icons.js";
 import { iconButton } from "./widgets/parts.js";
 
+/** @import { Page } from "./core/page.js" */
+
 /**
  * @typedef {object} Section
  * @property {string} path
  * @property {string} title
  * @property {import("./widgets/icons.js").Icon} picture
- * @property {Record<number, (page: import("./core/page.js").Page) => Child>} views by the number of names in the address
+ * @property {Record<number, (page: Page) => Child>} views by the number of names in the address
  * @property {string} [tag] what a user needs for it
  */
 

@@ -99,6 +99,7 @@ interface Exchange extends Named {
   internal: boolean;
   arguments: Fields;
   policy?: string;
+  messages_delayed?: number;
 }
 
 interface Link {

@@ -36,7 +36,7 @@ test("an exchange is made and bound, and the tester follows a message as the rou
   await tab.getByLabel("Name of the header").fill("size");
   await tab.getByLabel("Value of the header").fill("5");
   await sees("It would reach 2 queues");
-  assert.deepEqual(await lit(), ["eu", "amq.headers"]);
+  assert.deepEqual(await lit(), ["amq.headers", "eu"]);
   assert.deepEqual([await depth("eu"), await depth("big"), await depth("rest")], [0, 0, 0]);
   channel.publish("shop", "order.eu.paid", Buffer.from(""), { headers: { size: 5 } });
   await channel.waitForConfirms();

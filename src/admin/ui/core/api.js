@@ -63,7 +63,12 @@ export async function send(method, route, body) {
   return parse((await response.text()) || "null");
 }
 
-/** @template T @param {string} route @param {Record<string, string | number | boolean>} [query] @returns {Promise<T>} */
+/**
+ * @template T
+ * @param {string} route
+ * @param {Record<string, string | number | boolean>} [query]
+ * @returns {Promise<T>}
+ */
 export function get(route, query) {
   const pairs = Object.entries(query ?? {}).map(([name, value]) => [name, String(value)]);
   return send("GET", query ? `${route}?${new URLSearchParams(pairs)}` : route);

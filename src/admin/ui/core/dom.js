@@ -17,7 +17,7 @@ function fill(element, attributes, children) {
     if (typeof value === "function") Reflect.set(element, name, value);
     else if (value !== false && value !== undefined) element.setAttribute(name, value === true ? "" : String(value));
   }
-  element.append(...nodes(children));
+  for (const node of nodes(children)) element.append(node);
   return element;
 }
 

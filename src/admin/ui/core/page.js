@@ -20,10 +20,11 @@ export class Page {
   #report;
   #isLeft = false;
   title = "";
+  /** What the address has after the section. @type {string[]} */
+  names = [];
 
-  /** @param {string[]} names @param {URLSearchParams} query @param {(trouble?: Error) => void} report */
-  constructor(names, query, report) {
-    this.names = names;
+  /** @param {URLSearchParams} query @param {(trouble?: Error) => void} report */
+  constructor(query, report) {
     this.query = query;
     this.#report = report;
   }
@@ -56,7 +57,10 @@ export class Page {
 
   refresh = () => Promise.all(this.#tasks.map((run) => run()));
 
-  /** Notes settings in the address, so that a reload or a link comes back to them. @param {Record<string, string>} settings */
+  /**
+   * Notes settings in the address, so that a reload or a link comes back to them.
+   * @param {Record<string, string>} settings
+   */
   remember(settings) {
     for (const [name, value] of Object.entries(settings)) {
       if (value) this.query.set(name, value);

@@ -88,7 +88,7 @@ export function connectionPage(page) {
   page.live(async () => {
     /** @type {[Connection, Channel[]]} */
     const [connection, channels] = await Promise.all([get(route), get(`${route}/channels`)]);
-    patch(about, h("span", "name", `Connection to ${connection.vhost}`), badges(connection));
+    patch(about, h("span", "name", `Connection to virtual host ${connection.vhost}`), badges(connection));
     patch(
       figures,
       tile("Received", bytes(connection.recv_oct), "from the client"),

@@ -3,7 +3,7 @@
 import { request } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { loadVhosts, scoped, session } from "../core/session.js";
+import { scoped, session } from "../core/session.js";
 import { ask, form, saveAs } from "../widgets/dialog.js";
 import { field } from "../widgets/fields.js";
 import { icon } from "../widgets/icons.js";
@@ -37,7 +37,11 @@ async function offerImport(file, outcome) {
       const response = await request("POST", scoped("definitions"), file);
       /** @type {string[]} */
       const ignored = response.status === 200 ? (await response.json()).without_effect : [];
-      const list = h("ul", "ignored", ...ignored.map((entry) => h("li", "name", entry)));
+      const list = h(
+        "ul",
+        "ignored",
+        ignored.map((entry) => h("li", "name", entry)),
+      );
       patch(
         outcome,
         ignored.length
@@ -46,7 +50,6 @@ async function offerImport(file, outcome) {
       );
       return `Imported ${file.name}`;
     },
-    after: loadVhosts,
   });
 }
 

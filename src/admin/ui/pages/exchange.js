@@ -132,9 +132,10 @@ export function exchangePage(page) {
     test.properties.hidden = !("hash-property" in given);
     patch(
       about,
-      h("span", "name", `Exchange in ${vhost}`),
+      h("span", "name", `Exchange in virtual host ${vhost}`),
       badge(type, "accent"),
       traits(exchange),
+      exchange.messages_delayed !== undefined && badge(`${count(exchange.messages_delayed)} delayed`),
       pairs({ ...given, ...(policy && { policy }) }),
     );
     /** @param {number} wanted */

@@ -17,7 +17,13 @@ const PROMISE = "A message leaves this queue only once the other has it. Closing
 
 const howMany = () => text("At most", "count", { type: "number", min: 1, placeholder: "all that are ready" });
 
-/** Says what happened, as a failure if nothing did. @param {string} route @param {Fields} body @param {string} most @param {string} [id] */
+/**
+ * Says what happened, as a failure if nothing did.
+ * @param {string} route
+ * @param {Fields} body
+ * @param {string} most
+ * @param {string} [id]
+ */
 async function carry(route, body, most, id) {
   /** @type {{ moved: number, targets: Record<string, number>, left: Record<string, number> }} */
   const { moved, targets, left } = await send("POST", route, {
@@ -28,10 +34,16 @@ async function carry(route, body, most, id) {
   const stayed = reasons.map(([reason, number]) => ` ${count(number)} stayed: ${WHY_LEFT[reason] ?? reason}.`).join("");
   if (!moved) throw new Error(`Nothing was moved.${stayed}`);
   const names = Object.keys(targets);
-  return `Moved ${counted(moved, "message")} to ${names.length === 1 ? names[0] : counted(names.length, "queue")}.${stayed}`;
+  const where = names.length === 1 ? names[0] : counted(names.length, "queue");
+  return `Moved ${counted(moved, "message")} to ${where}.${stayed}`;
 }
 
-/** @param {Named} queue @param {string} route @param {() => unknown} after @param {string} [id] of the only one to move */
+/**
+ * @param {Named} queue
+ * @param {string} route
+ * @param {() => unknown} after
+ * @param {string} [id] of the only one to move
+ */
 export function move({ vhost, name }, route, after, id) {
   ask({
     title: id ? "Move this message" : `Move messages from ${name}`,
@@ -42,7 +54,12 @@ export function move({ vhost, name }, route, after, id) {
   });
 }
 
-/** @param {Named} queue @param {string} route @param {() => unknown} after @param {string} [id] of the only one to send */
+/**
+ * @param {Named} queue
+ * @param {string} route
+ * @param {() => unknown} after
+ * @param {string} [id] of the only one to send
+ */
 export function sendBack({ name }, route, after, id) {
   const effect = "A dead letter goes straight to the queue in which it last died, and to no other.";
   ask({

@@ -10,13 +10,13 @@ import { heading, link, muted, notice, pairs, row, tile } from "../widgets/parts
 
 /** @import { Page } from "../core/page.js" */
 
+/** @type {Record<string, number>} */
 const SPANS_MS = { "1 min": HOUR_MS / 60, "10 min": HOUR_MS / 6, "1 h": HOUR_MS };
 const BYTES = { value: bytes, tick: bytes, top: roundUpBytes };
 
 /** The choice of how far back charts go. @param {Page} page */
 export function spanChoice(page) {
-  const chosen = () =>
-    Object.entries(SPANS_MS).find(([label]) => label === page.query.get("span")) ?? ["10 min", SPANS_MS["10 min"]];
+  const chosen = () => Object.keys(SPANS_MS).find((label) => label === page.query.get("span")) ?? "10 min";
   const node = h("div", { class: "segments", role: "group", "aria-label": "Time shown" });
   /** @param {string} span */
   function choose(span) {
@@ -26,10 +26,10 @@ export function spanChoice(page) {
   }
   /** @param {string} label */
   const segment = (label) =>
-    h("button", { type: "button", "aria-pressed": String(label === chosen()[0]), onclick: () => choose(label) }, label);
+    h("button", { type: "button", "aria-pressed": String(label === chosen()), onclick: () => choose(label) }, label);
   const draw = () => patch(node, Object.keys(SPANS_MS).map(segment));
   draw();
-  return { node, ms: () => Number(chosen()[1]) };
+  return { node, ms: () => SPANS_MS[chosen()] };
 }
 
 /** @param {Overview} overview @param {Traffic} [now] @param {Sample} [sample] */
@@ -47,7 +47,8 @@ function tiles({ object_totals: totals, queue_totals: depth }, now, sample) {
 
 /** @param {Overview} overview @param {Machine} machine */
 function footnotes({ listeners = [] }, machine) {
-  const limits = `Messages spill to disk beyond ${bytes(machine.mem_limit)} of memory, and publishers wait below ${bytes(machine.disk_free_limit)} of free disk.`;
+  const [memory, disk] = [machine.mem_limit, machine.disk_free_limit].map(bytes);
+  const limits = `Messages spill to disk beyond ${memory} of memory, and publishers wait below ${disk} of free disk.`;
   const addresses = listeners.map(({ protocol, ip_address, port }) => pairs({ [protocol]: address(ip_address, port) }));
   return [row(addresses), muted(limits)];
 }
@@ -55,7 +56,7 @@ function footnotes({ listeners = [] }, machine) {
 /** @param {Page} page */
 export function overviewPage(page) {
   const [about, alarm, figures, notes] = [h("span"), h("div"), h("div", "tiles"), h("div", "footnotes")];
-  const [span, traffic] = [spanChoice(page), trafficCharts()];
+  const [span, traffic] = [spanChoice(page), trafficCharts(may("monitoring"))];
   /** @type {ReturnType<typeof chart<Sample>>[]} */
   const resources = [
     chart("Memory", BYTES, [

@@ -2,7 +2,7 @@
 
 import { get, path, send } from "../core/api.js";
 import { h, patch } from "../core/dom.js";
-import { bytes, count, rate } from "../core/format.js";
+import { bytes, count, counted, rate } from "../core/format.js";
 import { HOUR_MS, observe } from "../core/history.js";
 import { go, href } from "../core/page.js";
 import { trafficCharts } from "../widgets/chart.js";
@@ -34,8 +34,8 @@ import { queueBadges } from "./queues.js";
 /** @param {Queue} queue */
 const tiles = ({ message_stats: stats, ...queue }) => [
   tile("Ready", count(queue.messages_ready), bytes(queue.message_bytes_ready)),
-  tile("Unacked", count(queue.messages_unacknowledged), `with ${count(queue.consumers)} consuming`),
-  queue.messages_delayed !== undefined && tile("Delayed", count(queue.messages_delayed), "not yet due"),
+  tile("Unacked", count(queue.messages_unacknowledged), counted(queue.consumers, "consumer")),
+  !!queue.messages_delayed && tile("Delayed", count(queue.messages_delayed), "not yet due"),
   tile("In", rate(stats?.publish_details.rate ?? 0), "published"),
   tile("Out", rate(stats?.deliver_get_details.rate ?? 0), `${rate(stats?.ack_details.rate ?? 0)} acked`),
 ];
@@ -56,7 +56,7 @@ function settings(queue) {
 
 /** @param {Page} page @param {Named} named @param {string} route */
 function detailsTab(page, named, route) {
-  const [consumers, bindings, about, charts] = [h("div"), h("div"), h("div"), trafficCharts()];
+  const [consumers, bindings, about, charts] = [h("div"), h("div"), h("div"), trafficCharts(false)];
   /** @type {Traffic[]} */
   const seen = [];
   /** @type {Column<Binding>[]} */
@@ -103,7 +103,7 @@ export function queuePage(page) {
   page.live(async () => {
     /** @type {Queue} */
     const queue = await get(route);
-    patch(about, h("span", "name", `Queue in ${vhost}`), queueBadges(queue));
+    patch(about, h("span", "name", `Queue in virtual host ${vhost}`), queueBadges(queue));
     patch(figures, tiles(queue));
     const isPaused = queue.state === "paused";
     patch(

@@ -6,11 +6,11 @@ import { go } from "../core/page.js";
 import { scoped } from "../core/session.js";
 import { ask } from "../widgets/dialog.js";
 import { beside, check, field, nameField, select, tableEditor, vhostField } from "../widgets/fields.js";
-import { QUEUE_OFFERS } from "../widgets/offers.js";
+import { QUEUE_OFFERS, suitsQueue } from "../widgets/offers.js";
 import { badge, blank, button, figure, heading, queueLink, row, traits } from "../widgets/parts.js";
 import { listing, VHOST_COLUMN } from "../widgets/table.js";
 
-const BY_VHOST = "as the virtual host says";
+const BY_VHOST = "default";
 
 /** @param {Queue} queue */
 export const queueBadges = (queue) => [
@@ -19,7 +19,11 @@ export const queueBadges = (queue) => [
   traits(queue),
 ];
 
-/** @param {string} title @param {"messages_ready" | "messages_unacknowledged" | "consumers"} sort @returns {Column<Queue>} */
+/**
+ * @param {string} title
+ * @param {"messages_ready" | "messages_unacknowledged" | "consumers"} sort
+ * @returns {Column<Queue>}
+ */
 const countColumn = (title, sort, style = "number") => ({
   title,
   sort,
@@ -54,12 +58,16 @@ const COLUMNS = [
 
 function newQueue() {
   const table = tableEditor("Arguments", "argument", QUEUE_OFFERS);
+  const kind = select("type", [BY_VHOST, "classic", "quorum", "stream"]);
+  const offer = () => table.offerOnly((key) => suitsQueue(key, kind.value));
+  kind.onchange = offer;
+  offer();
   ask({
     title: "New queue",
     action: "Create queue",
     content: [
       nameField(),
-      beside(vhostField(), field("Type", select("type", [BY_VHOST, "classic", "quorum", "stream"]))),
+      beside(vhostField(), field("Type", kind)),
       row(check("Durable", "durable", true), check("Delete when the last consumer leaves", "auto_delete")),
       table.node,
     ],

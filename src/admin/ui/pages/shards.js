@@ -33,7 +33,7 @@ export function advice(shards) {
     return notice("warning", title, queueLink(hottest), ` has ${percent(share)} of its traffic. `, split);
   }
   const cause = hottest
-    ? "Several busy queues share it. Names decide where queues live, so another name or number of shards deals them anew."
+    ? "Several busy queues share it. Another name, or another number of shards, deals a queue anew."
     : "Its connections do the work. Spread the traffic over more connections, which are dealt to the shards in turn.";
   return notice("warning", title, cause);
 }

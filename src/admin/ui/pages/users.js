@@ -25,7 +25,7 @@ const RIGHTS = [
 
 /** @param {User} user */
 const tagsOf = ({ tags }) =>
-  tags.length ? tags.map((tag) => badge(tag, tag === "administrator" ? "accent" : "")) : muted("AMQP only");
+  tags.length ? tags.map((tag) => badge(tag, tag === "administrator" ? "accent" : "")) : badge("AMQP only");
 
 /** @param {Page} page @param {User} [user] */
 function edit(page, user) {

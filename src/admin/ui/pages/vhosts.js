@@ -3,7 +3,6 @@
 import { create, path, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count } from "../core/format.js";
-import { loadVhosts } from "../core/session.js";
 import { ask, confirm } from "../widgets/dialog.js";
 import { beside, field, nameField, select, text } from "../widgets/fields.js";
 import { badge, blank, button, figure, heading, iconButton, muted, pairs, row } from "../widgets/parts.js";
@@ -13,10 +12,7 @@ const LIMITS = ["connections", "channels", "queues"];
 const NO_LIMIT = -1;
 
 /** The choice of virtual hosts is outside this page, so all is drawn again. */
-async function redraw() {
-  await loadVhosts();
-  dispatchEvent(new HashChangeEvent("hashchange"));
-}
+const redraw = () => dispatchEvent(new HashChangeEvent("hashchange"));
 
 /** @param {Vhost} [vhost] */
 function edit(vhost) {

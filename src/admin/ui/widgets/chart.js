@@ -4,8 +4,14 @@ import { h, patch, svg } from "../core/dom.js";
 import { clock, compact, count, rate } from "../core/format.js";
 import { card } from "./parts.js";
 
-/** @template P @typedef {{ label: string, of: (point: P) => number }} Series */
-/** @typedef {{ value: (number: number) => string, tick: (number: number) => string, top: (peak: number) => number }} Scale */
+/**
+ * @template P
+ * @typedef {{ label: string, of: (point: P) => number, rare?: boolean }} Series a rare one is left out while it is zero
+ */
+/**
+ * @typedef {(number: number) => string} Format
+ * @typedef {{ value: Format, tick: Format, top: (peak: number) => number }} Scale
+ */
 
 const [WIDTH, HEIGHT] = [1000, 100];
 const BOX = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" };
@@ -33,8 +39,9 @@ function curve(points, of, top, span, colour) {
   const x = (point) => (WIDTH * (1 - (end - point.at) / span)).toFixed(1);
   const line = points.map((point) => `${x(point)} ${(HEIGHT * (1 - of(point) / top)).toFixed(1)}`).join("L");
   const area = `M${line}V${HEIGHT}H${x(points[0])}z`;
-  const paths = [svg("path", { class: "area", d: area }), svg("path", { class: "line", d: `M${line}h0` })];
-  return svg("g", { class: `colour-${colour}` }, paths);
+  const paths = [svg("path", { class: "area", d: area }), svg("path", { class: "line", d: `M${line}` })];
+  const tip = svg("path", { class: "line tip", d: `M${line.split("L").at(-1)}h0` });
+  return svg("g", { class: `colour-${colour}` }, paths, tip);
 }
 
 /** Young histories fill the width. @template {{ at: number }} P @param {P[]} all @param {number} longest */
@@ -44,7 +51,13 @@ function recent(all, longest) {
   return { points, end, span: Math.max(SHORTEST_SPAN_MS, end - points[0].at) };
 }
 
-/** Of a share, from 0 to 1. @template {{ at: number }} P @param {P[]} all @param {(point: P) => number} of @param {number} longest */
+/**
+ * Of a share, from 0 to 1.
+ * @template {{ at: number }} P
+ * @param {P[]} all
+ * @param {(point: P) => number} of
+ * @param {number} longest
+ */
 export function sparkline(all, of, longest) {
   const shown = all.length > 0 && recent(all, longest);
   return svg("svg", { ...BOX, class: "sparkline" }, shown && curve(shown.points, of, 1, shown.span, 0));
@@ -52,10 +65,11 @@ export function sparkline(all, of, longest) {
 
 /**
  * The legend gives the latest values, or those under the pointer.
- * @template {{ at: number }} P @param {string} title @param {Scale} scale @param {Series<P>[]} series
+ * @template {{ at: number }} P @param {string} title @param {Scale} scale @param {Series<P>[]} offered
+ * @param {string} [note]
  */
-export function chart(title, scale, series) {
-  const [legend, when, ticks, times] = [h("div", "legend"), h("span", "muted"), h("div", "ticks"), h("div", "times")];
+export function chart(title, scale, offered, note) {
+  const [legend, when, ticks, times] = [h("div", "legend"), h("small"), h("div", "ticks"), h("div", "times")];
   const plot = svg("svg", { ...BOX, class: "plot" });
   /** @type {ReturnType<typeof recent<P>> | undefined} */
   let shown;
@@ -65,6 +79,7 @@ export function chart(title, scale, series) {
   function draw() {
     if (!shown) return;
     const { points, end, span } = shown;
+    const series = offered.filter(({ rare, of }) => !rare || points.some(of));
     const top = scale.top(Math.max(...series.flatMap(({ of }) => points.map(of))));
     const wanted = end - (1 - (across ?? 1)) * span;
     const chosen = points.reduce((a, b) => (Math.abs(a.at - wanted) <= Math.abs(b.at - wanted) ? a : b));
@@ -79,7 +94,7 @@ export function chart(title, scale, series) {
       h("span", `colour-${at}`, label, h("b", "", scale.value(of(chosen)))),
     );
     patch(legend, entries);
-    patch(when, across !== undefined && clock(chosen.at));
+    patch(when, across === undefined ? note : clock(chosen.at));
     patch(ticks, ...[top, top / 2, 0].map((value) => h("span", "", scale.tick(value))));
     patch(times, ...[span, span / 2, 0].map((before) => h("span", "", clock(end - before))));
   }
@@ -103,16 +118,25 @@ export function chart(title, scale, series) {
   };
 }
 
-/** @returns {ReturnType<typeof chart<Traffic>>[]} */
-export const trafficCharts = () => [
-  chart("Message rates", { value: rate, tick: compact, top: roundUp }, [
-    { label: "Published", of: (point) => point.publish },
-    { label: "Delivered", of: (point) => point.deliver_get },
-    { label: "Acked", of: (point) => point.ack },
-    { label: "Redelivered", of: (point) => point.redeliver },
-  ]),
-  chart("Backlog", { value: count, tick: compact, top: roundUp }, [
-    { label: "Ready", of: (point) => point.messages_ready },
-    { label: "Unacked", of: (point) => point.messages_unacknowledged },
-  ]),
+/** @type {Series<Traffic>[]} */
+const RATES = [
+  { label: "Published", of: (point) => point.publish },
+  { label: "Delivered", of: (point) => point.deliver_get },
+  { label: "Acked", of: (point) => point.ack },
+  { label: "Redelivered", of: (point) => point.redeliver, rare: true },
 ];
+
+/** @type {Series<Traffic>[]} */
+const BACKLOG = [
+  { label: "Ready", of: (point) => point.messages_ready },
+  { label: "Unacked", of: (point) => point.messages_unacknowledged },
+];
+
+/** @param {boolean} hasPast whether the broker keeps a history of these figures */
+export function trafficCharts(hasPast) {
+  const note = hasPast ? undefined : "since this page was opened";
+  return [
+    chart("Message rates", { value: rate, tick: compact, top: roundUp }, RATES, note),
+    chart("Backlog", { value: count, tick: compact, top: roundUp }, BACKLOG, note),
+  ];
+}

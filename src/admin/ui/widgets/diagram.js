@@ -12,7 +12,10 @@ import { exchangeLink, iconButton, muted, queueLink } from "./parts.js";
 const ends = ({ source, destination_type, destination }) => JSON.stringify([source, destination_type, destination]);
 
 /** @param {Binding[]} bindings @returns {Edge[]} */
-const edges = (bindings) => [...Map.groupBy(bindings, ends).values()].map((same) => ({ ...same[0], bindings: same }));
+const edges = (bindings) =>
+  [...Map.groupBy(bindings, ends)]
+    .sort(([a], [b]) => a.localeCompare(b))
+    .map(([, same]) => ({ ...same[0], bindings: same }));
 
 /** @param {Binding} binding */
 export function bindingLabel({ routing_key, arguments: table }) {

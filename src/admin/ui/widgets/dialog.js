@@ -42,6 +42,7 @@ export function form(content, buttons, submit) {
     node.ariaBusy = "true";
     patch(complaint);
     await submit((name) => data.getAll(name).join(",")).catch((error) => {
+      if (!node.isConnected) toast(error.message);
       patch(complaint, notice("warning", "", error.message));
       complaint.scrollIntoView({ block: "nearest" });
     });

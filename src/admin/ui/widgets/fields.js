@@ -109,6 +109,10 @@ export function tableEditor(title, noun, offers, initial = {}) {
   for (const [key, value] of Object.entries(initial)) add(key, value);
   return {
     node: h("fieldset", "", h("legend", "", title), lines, row(...chips.values(), other)),
+    /** @param {(key: string) => boolean} suits */
+    offerOnly(suits) {
+      for (const [key, chip] of chips) chip.classList.toggle("unsuited", !suits(key));
+    },
     /** @returns {Fields} */
     read: () => Object.fromEntries([...readers.values()].map((read) => read()).filter(([key]) => key)),
   };

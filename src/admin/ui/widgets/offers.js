@@ -1,12 +1,12 @@
 // The arguments that forms offer.
 
-/** Those that an operator policy can set too. @type {Offer[]} */
+/** Those that suit an operator policy too. @type {Offer[]} */
 const LIMITS = [
   { key: "x-message-ttl", unit: "ms", about: "Messages expire after so many milliseconds" },
   { key: "x-expires", unit: "ms", about: "The queue is deleted after so many milliseconds without use" },
   { key: "x-max-length", unit: "messages", about: "The most ready messages" },
   { key: "x-max-length-bytes", unit: "bytes", about: "The most bytes in the bodies of ready messages" },
-  { key: "x-delivery-limit", unit: "times", about: "How often a quorum queue takes a message back" },
+  { key: "x-delivery-limit", unit: "times", about: "How often a quorum or retrying queue takes a message back" },
 ];
 
 /** Those that a policy can set too. @type {Offer[]} */
@@ -37,6 +37,9 @@ export const QUEUE_OFFERS = [
   { key: "x-single-active-consumer", choices: [true, false], about: "One consumer at a time gets everything" },
   { key: "x-group-header", about: "Messages with the same value in this header are handled one at a time, in order" },
 ];
+
+/** @param {string} key @param {string} type */
+export const suitsQueue = (key, type) => key === "x-max-length-bytes" || (key === "x-max-age") === (type === "stream");
 
 /** @type {Offer} */
 const ALTERNATE = { key: "alternate-exchange", about: "Takes the messages that match no binding" };

@@ -16,7 +16,10 @@ function isJson(text) {
   }
 }
 
-/** Works on the text, so that numbers, escapes and repeated keys stay as the publisher wrote them. @param {string} text */
+/**
+ * Works on the text, so that numbers, escapes and repeated keys stay as the publisher wrote them.
+ * @param {string} text
+ */
 export function indentedJson(text) {
   let depth = 0;
   /** @param {number} step */

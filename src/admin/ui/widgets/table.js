@@ -25,7 +25,8 @@ export const actionsColumn = (cell) => ({ title: "Actions", cell, style: "tools"
 
 /**
  * @template T
- * @param {Column<T>[]} columns @param {T[]} rows @param {number} [most] @param {(column: Column<T>) => HTMLElement} [head]
+ * @param {Column<T>[]} columns @param {T[]} rows @param {number} [most]
+ * @param {(column: Column<T>) => HTMLElement} [head]
  */
 export function table(
   columns,
