@@ -54,7 +54,7 @@ beside() {
     if [[ ${load[0]} == backlog-drain ]]; then
         # About a second's worth.
         [[ $2 == *#shardmq ]] && backlog=(--messages 3M) || backlog=(--messages 50k)
-        loadgen run backlog-fill --quiet "${broker[@]}" "${backlog[@]}" >&2 || status=$?
+        loadgen run backlog-fill --quiet "${broker[@]}" "${backlog[@]}" "${loadgen_flags[@]}" >&2 || status=$?
     fi
     "$bin_dir/shardmq-loadgen" run quiet --url "$2" --duration 0s --quiet --json "$scratch/quiet.json" >&2 &
     probe=$!
