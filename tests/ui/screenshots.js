@@ -5,7 +5,7 @@ import { escaped, logIn, openTab, startBroker, startBrowser, visit } from "./har
 import { openShop } from "./shop.js";
 
 /** For the charts to fill. */
-const WARM_UP_MS = 30_000;
+const WARM_UP_MS = 60_000;
 const SCREENS = { wide: { width: 1280, height: 800 }, narrow: { width: 390, height: 780 } };
 const LISTS = [
   "shards",
@@ -52,6 +52,7 @@ const closeShop = await openShop(broker);
 await sleep(WARM_UP_MS);
 const [connection] = await broker.api("GET", "connections");
 await tour("busy", {
+  overview: "?span=1+min",
   queue: "queues/%2F/orders.fulfilment",
   paused: "queues/%2F/thumbnails/messages",
   exchange: "exchanges/%2F/shop?key=order.eu.paid",

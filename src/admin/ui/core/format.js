@@ -25,7 +25,7 @@ export const plural = (noun) => `${noun.replace(/y$/, "ie")}s`;
 /** @param {number} size */
 export function bytes(size) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
-  const power = units.findIndex((_, at) => size < 999.5 * 1024 ** at);
+  const power = units.findIndex((_, at) => size < 1024 ** (at + 1));
   return `${threeDigits.format(size / 1024 ** power)} ${units[power]}`;
 }
 

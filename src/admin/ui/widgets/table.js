@@ -16,7 +16,6 @@ const PLAIN_ROWS_MAX = 200;
 export const VHOST_COLUMN = {
   title: "Virtual host",
   cell: ({ vhost }) => h("span", "name muted", vhost),
-  style: "minor",
   when: spansVhosts,
 };
 
@@ -120,7 +119,12 @@ export function listing(page, { route, noun, columns, empty, searches = "name" }
 
   const reload = page.live(() => load().catch(explain));
   const label = `Search ${plural(noun)} by ${searches}`;
-  const search = h("input", { type: "search", placeholder: label, "aria-label": label, value: setting("q") });
+  const search = h("input", {
+    type: "search",
+    placeholder: `Search by ${searches}`,
+    "aria-label": label,
+    value: setting("q"),
+  });
   search.oninput = () => change({ q: search.value });
   const regex = h("input", { type: "checkbox", checked: setting("regex") !== "" });
   regex.onchange = () => change({ regex: regex.checked ? "1" : "" });
