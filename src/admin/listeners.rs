@@ -1,7 +1,7 @@
 //! The HTTP listeners, and the bounds on what a client can hold: connections, and time.
 
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use super::history::History;
 use super::json::Name;
 use super::{metrics, routes};
 use crate::limits::{HTTP_HEAD_BYTES, HTTP_LARGE_BODIES, HTTP_PATIENCE_MS};
-use crate::runtime::{self, Handle, StartError};
+use crate::runtime::{self, Addresses, Handle, StartError};
 
 const PATIENCE: Duration = Duration::from_millis(HTTP_PATIENCE_MS);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -45,37 +45,14 @@ impl Service {
     }
 }
 
-pub enum Addresses {
-    /// Possibly none.
-    Given(Vec<SocketAddr>),
-    /// This port of both loopback addresses.
-    Default { port: u16, may_be_busy: bool },
-}
-
 #[derive(Default)]
 pub struct Listeners(Vec<(Service, SocketAddr, std::net::TcpListener)>);
 
 impl Listeners {
     pub fn bind(&mut self, service: Service, addresses: Addresses) -> Result<(), StartError> {
-        let (list, is_default, may_be_busy) = match addresses {
-            Addresses::Given(list) => (list, false, false),
-            Addresses::Default { port, may_be_busy } => {
-                (vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()], true, may_be_busy)
-            }
-        };
         let flag = format!("--{}-listen", service.name().to_lowercase());
-        for address in list {
-            match runtime::bind(address, 1) {
-                Ok((address, sockets)) => self.0.extend(sockets.into_iter().map(|one| (service, address, one.into()))),
-                Err(error) if is_default && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {}
-                Err(error) if may_be_busy => {
-                    let cause = runtime::explain_bind_failure(address, &flag, &error);
-                    tracing::warn!(%cause, "not listening for {}", service.name());
-                    // Or else `localhost` would be one broker by IPv4, and another by IPv6.
-                    break;
-                }
-                Err(error) => return Err(runtime::explain_bind_failure(address, &flag, &error)),
-            }
+        for (address, sockets) in runtime::bind_all(addresses, 1, &flag)? {
+            self.0.extend(sockets.into_iter().map(|one| (service, address, one.into())));
         }
         Ok(())
     }
@@ -89,6 +66,7 @@ impl Listeners {
 
     fn spawn(self, broker: Arc<Handle>) -> io::Result<()> {
         if self.0.is_empty() {
+            broker.drop_catalog();
             return Ok(());
         }
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

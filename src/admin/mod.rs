@@ -38,4 +38,4 @@ mod vhosts;
 pub use client::Client;
 pub use failure::Failure;
 pub use import::import_file;
-pub use listeners::{Addresses, Listeners, Service};
+pub use listeners::{Listeners, Service};

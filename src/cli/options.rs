@@ -9,10 +9,10 @@ use clap::{Args, ValueEnum, value_parser};
 use tracing::level_filters::LevelFilter;
 
 use super::password;
-use crate::admin::{Addresses, Listeners, Service};
+use crate::admin::{Listeners, Service};
 use crate::catalog::{GUEST, Quotas};
 use crate::limits::{MESSAGE_BYTES_MAX, SHARDS_MAX};
-use crate::runtime::{self, Config, StartError, TlsFiles};
+use crate::runtime::{self, Addresses, Config, StartError, TlsFiles};
 
 /// Above any CPU number that Linux's affinity mask holds.
 const CPUS_MAX: usize = 1024;
@@ -211,7 +211,7 @@ impl Options {
         // Whoever moves AMQP's port may be running several brokers.
         let may_be_busy = !self.listen.is_empty();
         let or_default = |given: &[AddressOrOff], port| match given {
-            [] => Addresses::Default { port, may_be_busy },
+            [] => Addresses::Loopback { port, may_be_busy },
             _ => Addresses::Given(addresses(given)),
         };
         let mut listeners = Listeners::default();
@@ -219,6 +219,14 @@ impl Options {
         listeners.bind(Service::Https, Addresses::Given(addresses(&self.https_listen)))?;
         listeners.bind(Service::Metrics, or_default(&self.metrics_listen, 15692))?;
         Ok(listeners)
+    }
+
+    /// Whether anything but the shards will read the catalog: the set-up, the API or the metrics.
+    fn reads_catalog(&self) -> bool {
+        let is_off = |given: &[AddressOrOff]| !given.is_empty() && addresses(given).is_empty();
+        let serves_http =
+            !is_off(&self.http_listen) || !is_off(&self.metrics_listen) || !addresses(&self.https_listen).is_empty();
+        serves_http || self.admin_user.is_some() || self.definitions.is_some()
     }
 
     pub fn config(&self) -> Result<Config, StartError> {
@@ -250,6 +258,7 @@ impl Options {
                 as usize,
             disk_free_limit_bytes: self.disk_free_limit.map(|size| size.as_u64()),
             max_message_bytes: self.max_message_size,
+            mirrors_catalog: self.reads_catalog(),
         })
     }
 }

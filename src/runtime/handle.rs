@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_channel::Receiver;
 use rustls::ServerConfig;
@@ -39,11 +39,26 @@ pub struct Facts {
 pub struct Handle {
     pub facts: Facts,
     pub(super) shards: Arc<[Address<Mail>]>,
-    pub(super) catalog: Mutex<Catalog>,
-    pub(super) changes: Receiver<Change>,
+    pub(super) mirror: Mutex<Option<Mirror>>,
     pub(super) authenticator: Arc<Authenticator>,
     pub(super) folder: Arc<Folder>,
     pub(super) tls: Mutex<Option<Arc<ServerConfig>>>,
+}
+
+/// A copy of the catalog, and the changes that it has yet to take.
+pub(super) struct Mirror {
+    pub catalog: Catalog,
+    pub changes: Receiver<Change>,
+}
+
+struct MirrorGuard<'h>(MutexGuard<'h, Option<Mirror>>);
+
+impl Deref for MirrorGuard<'_> {
+    type Target = Catalog;
+
+    fn deref(&self) -> &Catalog {
+        &self.0.as_ref().expect("whoever reads the catalog has asked for a mirror").catalog
+    }
 }
 
 /// Starts something that calls back, and waits for that.
@@ -57,11 +72,22 @@ async fn answer<T: Send + 'static>(start: impl FnOnce(Box<dyn FnOnce(T) + Send>)
 impl Handle {
     /// Has every change that anyone has been told of. Don't hold it across an `await`.
     pub fn catalog(&self) -> impl Deref<Target = Catalog> {
-        let mut catalog = self.catalog.lock().expect("a panic aborts");
-        for change in self.changes.try_iter().take(self.changes.len()) {
-            catalog.apply(&change, &mut Vec::new()).expect("the sequencer has checked the change");
+        MirrorGuard(self.catch_up())
+    }
+
+    /// Frees the copy, once nobody will call [`Self::catalog`] again.
+    pub fn drop_catalog(&self) {
+        self.catch_up().take();
+    }
+
+    pub(super) fn catch_up(&self) -> MutexGuard<'_, Option<Mirror>> {
+        let mut mirror = self.mirror.lock().expect("a panic aborts");
+        if let Some(Mirror { catalog, changes }) = &mut *mirror {
+            for change in changes.try_iter().take(changes.len()) {
+                catalog.apply(&change, &mut Vec::new()).expect("the sequencer has checked the change");
+            }
         }
-        catalog
+        mirror
     }
 
     /// Returns when the change is on every shard and on disk.

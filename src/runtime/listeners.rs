@@ -1,7 +1,7 @@
 //! Listening. Every shard has its own socket on each address, and accepts from it through io_uring.
 
 use std::io::{self, ErrorKind};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
@@ -39,8 +39,41 @@ pub(super) struct Accepted {
     pub peer: Peer,
 }
 
+pub enum Addresses {
+    /// Possibly none.
+    Given(Vec<SocketAddr>),
+    /// This port of 127.0.0.1, and of ::1 if the machine has IPv6. If it may be busy and is, that is only a warning.
+    Loopback { port: u16, may_be_busy: bool },
+}
+
+/// `flag` is the option that chooses the addresses.
+pub fn bind_all(addresses: Addresses, shards: usize, flag: &str) -> Result<Vec<(SocketAddr, Vec<Socket>)>, StartError> {
+    let (list, is_loopback, may_be_busy) = match addresses {
+        Addresses::Given(list) => (list, false, false),
+        Addresses::Loopback { port, may_be_busy } => {
+            (vec![(Ipv4Addr::LOCALHOST, port).into(), (Ipv6Addr::LOCALHOST, port).into()], true, may_be_busy)
+        }
+    };
+    let mut bound = Vec::new();
+    for address in list {
+        match bind(address, shards) {
+            Ok(listener) => bound.push(listener),
+            Err(error) if is_loopback && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {
+                tracing::debug!(%error, "this machine has no IPv6");
+            }
+            Err(error) if may_be_busy => {
+                tracing::warn!(cause = %explain(address, flag, &error), "running without {flag}");
+                // Or else `localhost` would be one broker by IPv4, and another by IPv6.
+                return Ok(Vec::new());
+            }
+            Err(error) => return Err(explain(address, flag, &error)),
+        }
+    }
+    Ok(bound)
+}
+
 /// One socket for each shard, and the address that they got.
-pub fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<Socket>)> {
+fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<Socket>)> {
     let open = |address: SocketAddr, share: bool| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
@@ -69,8 +102,7 @@ pub fn bind(address: SocketAddr, shards: usize) -> io::Result<(SocketAddr, Vec<S
     Ok((address, std::iter::once(Ok(first)).chain(others).collect::<io::Result<_>>()?))
 }
 
-/// `flag` is the option that has named the address.
-pub fn explain(address: SocketAddr, flag: &str, error: &io::Error) -> StartError {
+fn explain(address: SocketAddr, flag: &str, error: &io::Error) -> StartError {
     let (cause, remedy) = match error.kind() {
         ErrorKind::AddrInUse => {
             ("the port is in use".to_owned(), format!("Stop the program that has it, or choose another with {flag}"))

@@ -22,7 +22,7 @@ pub use driver::Load;
 pub use folder::{Folder, Space};
 pub use handle::{Facts, Handle};
 pub use host::{ProcessUsage, allowed_cpus, memory_bytes};
-pub use listeners::{bind, explain as explain_bind_failure};
+pub use listeners::{Addresses, bind_all};
 pub use reset::reset_password;
 pub use server::{Broker, Config};
 pub use tls::TlsFiles;

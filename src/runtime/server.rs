@@ -1,13 +1,14 @@
 //! The broker's life: check the machine, recover the data, start the shards, and stop them on a signal.
 
-use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rustls::ServerConfig;
+use sd_notify::NotifyState;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use socket2::Socket;
@@ -15,10 +16,11 @@ use socket2::Socket;
 use super::clock::Clock;
 use super::driver::{Driver, Mail, Wiring};
 use super::executor::Launch;
+use super::handle::Mirror;
 use super::mesh::{self, Address};
 use super::sockets::Sockets;
 use super::workers::Workers;
-use super::{Facts, Folder, Handle, StartError, TlsFiles, host, listeners};
+use super::{Addresses, Facts, Folder, Handle, StartError, TlsFiles, host, listeners};
 use crate::catalog::Quotas;
 use crate::connection::Transport;
 use crate::limits::Budget;
@@ -44,6 +46,8 @@ pub struct Config {
     pub disk_free_limit_bytes: Option<u64>,
     pub max_message_bytes: usize,
     pub quotas: Quotas,
+    /// Whether anyone will call [`Handle::catalog`]. The copy behind it is as large as a shard's.
+    pub mirrors_catalog: bool,
 }
 
 /// An address, with a socket for each shard.
@@ -103,7 +107,7 @@ impl Broker {
         };
         // A spinning shard would keep the one that it waits for off their core.
         let spin = if shards > config.cpus.len() { Duration::ZERO } else { config.spin };
-        let (handle, stops) = launch(seeds, facts, folder, spin)?;
+        let (handle, stops) = launch(seeds, facts, folder, spin, config.mirrors_catalog)?;
         tls.into_iter().for_each(|tls| use_tls(&handle, &tls));
 
         let Facts { memory_limit_bytes: memory_limit, disk_free_limit_bytes: disk_free_limit, .. } = handle.facts;
@@ -139,15 +143,17 @@ impl Broker {
         host::spawn_unpinned("signals".to_owned(), move || {
             signals.forever().for_each(|number| _ = signal.send(number))
         });
+        notify(NotifyState::Ready);
         loop {
             match received.recv_timeout(CATCH_UP) {
-                Err(RecvTimeoutError::Timeout) => drop(handle.catalog()),
+                Err(RecvTimeoutError::Timeout) => drop(handle.catch_up()),
                 Ok(SIGHUP) => tls.iter().for_each(|files| reload_tls(&handle, files)),
                 _ => break,
             }
         }
 
         tracing::info!("stopping");
+        notify(NotifyState::Stopping);
         ShardId::all(shards).for_each(|shard| handle.call(shard, |driver| driver.shard.handle_stop()));
         let deadline = Instant::now() + STOP_TIMEOUT;
         let results: Vec<bool> = (0..shards).map_while(|_| stops.recv_deadline(deadline).ok()).collect();
@@ -164,15 +170,18 @@ fn launch(
     facts: Facts,
     folder: Arc<Folder>,
     spin: Duration,
+    mirrors_catalog: bool,
 ) -> Result<(Handle, Receiver<bool>), StartError> {
-    let catalog = Mutex::new(seeds[0].catalog());
     let mailboxes =
         seeds.iter().map(|_| mesh::mailbox()).collect::<Result<Vec<_>, _>>().map_err(failed("connect the shards"))?;
     let shards: Arc<[Address<Mail>]> = mailboxes.iter().map(|(address, _)| address.clone()).collect();
-    // The sequencer's first mail: a queue can expire while other shards are still starting.
-    let (watcher, changes) = crossbeam_channel::unbounded();
-    let watch = |driver: &mut Driver| driver.shard.watch_catalog(move |change| _ = watcher.send(change));
-    shards[ShardId::SEQUENCER.index()].send(Mail::Call(Box::new(watch)));
+    let mirror = Mutex::new(mirrors_catalog.then(|| {
+        // The sequencer's first mail: a queue can expire while other shards are still starting.
+        let (watcher, changes) = crossbeam_channel::unbounded();
+        let watch = |driver: &mut Driver| driver.shard.watch_catalog(move |change| _ = watcher.send(change));
+        shards[ShardId::SEQUENCER.index()].send(Mail::Call(Box::new(watch)));
+        Mirror { catalog: seeds[0].catalog(), changes }
+    }));
     let (clock, dealt, authenticator) = (Clock::start(), Arc::default(), Arc::default());
     let ((ready, started), (stopped, stops)) = (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
     for ((id, seed), (home, mailbox)) in ShardId::all(shards.len()).zip(seeds).zip(mailboxes) {
@@ -196,9 +205,16 @@ fn launch(
     drop(ready);
     started.iter().collect::<Result<(), _>>()?;
 
-    let handle = Handle { facts, shards, catalog, changes, authenticator, folder, tls: Mutex::new(None) };
+    let handle = Handle { facts, shards, mirror, authenticator, folder, tls: Mutex::new(None) };
 
     Ok((handle, stops))
+}
+
+/// Tells systemd, if that has started the broker.
+fn notify(state: NotifyState<'_>) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!(%error, "cannot notify the service manager");
+    }
 }
 
 fn use_tls(handle: &Handle, config: &Arc<ServerConfig>) {
@@ -221,16 +237,10 @@ fn reload_tls(handle: &Handle, files: &TlsFiles) {
 
 fn bind(addresses: &[SocketAddr], transport: Transport, shards: usize) -> Result<Vec<Listener>, StartError> {
     let (port, flag) = if transport == Transport::Tls { (5671, "--tls-listen") } else { (5672, "--listen") };
-    let loopback = [SocketAddr::from((Ipv4Addr::LOCALHOST, port)), SocketAddr::from((Ipv6Addr::LOCALHOST, port))];
-    let mut bound = Vec::new();
-    for &address in if addresses.is_empty() { &loopback[..] } else { addresses } {
-        match listeners::bind(address, shards) {
-            Ok((address, sockets)) => bound.push(Listener { address, transport, sockets }),
-            Err(error) if addresses.is_empty() && address.is_ipv6() && error.kind() != ErrorKind::AddrInUse => {
-                tracing::debug!(%error, "this machine has no IPv6");
-            }
-            Err(error) => return Err(listeners::explain(address, flag, &error)),
-        }
-    }
-    Ok(bound)
+    let addresses = match addresses {
+        [] => Addresses::Loopback { port, may_be_busy: false },
+        given => Addresses::Given(given.to_vec()),
+    };
+    let bound = listeners::bind_all(addresses, shards, flag)?;
+    Ok(bound.into_iter().map(|(address, sockets)| Listener { address, transport, sockets }).collect())
 }
