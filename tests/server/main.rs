@@ -9,7 +9,9 @@ mod client;
 mod server;
 
 mod administrator;
+mod command_line;
 mod config_file;
+mod deployment;
 mod limits;
 mod logins;
 mod metrics;

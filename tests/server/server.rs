@@ -9,10 +9,13 @@ use base64::prelude::*;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use shardmq::amqp::Properties;
+use shardmq::amqp::method::{TxCommit, TxSelect};
 use tempfile::TempDir;
 
 use crate::client::{Client, password_of};
 use crate::support::process::{self, BINARY, Process};
+use crate::support::raw::{message_frames, to_queue};
 use crate::support::{PATIENCE, Raw};
 
 pub const SHARDS: usize = 3;
@@ -38,17 +41,27 @@ impl Server {
         server
     }
 
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
     /// Writes a file beside the data folder, where the broker runs.
     pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let path = self.folder.path().join(name);
+        let path = self.path(name);
         std::fs::write(&path, content).unwrap();
         path
     }
 
+    /// The binary in the broker's folder, with these words alone.
+    pub fn tool(&self, words: &str) -> Command {
+        let mut command = process::command(BINARY);
+        command.current_dir(self.folder.path()).args(words.split_whitespace());
+        command
+    }
+
     /// Names no AMQP address and no number of shards.
     pub fn bare_command(&self) -> Command {
-        let mut command = process::command(BINARY);
-        command.current_dir(self.folder.path()).args(["--data-dir", "data", "--log-format", "json"]);
+        let mut command = self.tool("--data-dir data --log-format json");
         command.args(["--http-listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"]);
         command
     }
@@ -72,9 +85,13 @@ impl Server {
         self.start(&mut self.command());
     }
 
+    pub fn crash(&mut self) {
+        self.process = None;
+    }
+
     #[track_caller]
     pub fn crash_and_restart(&mut self) {
-        drop(self.process.take());
+        self.crash();
         self.restart();
     }
 
@@ -138,6 +155,19 @@ impl Server {
     #[track_caller]
     pub fn connect(&self, user: &str, vhost: &str) -> Raw {
         self.socket().enter(user, vhost).expect("the user may connect")
+    }
+
+    /// Declares a durable queue, and stores in it the numbers from 0.
+    #[track_caller]
+    pub fn fill(&self, queue: &str, count: u64) {
+        let (mut client, mut persistent) = (self.connect("guest", "/"), Vec::new());
+        Properties { delivery_mode: Some(2), ..Default::default() }.encode(&mut persistent);
+        client.declare(queue).unwrap();
+        client.ask(1, TxSelect::default()).unwrap();
+        for number in 0..count {
+            client.write(&message_frames(1, to_queue(queue), &persistent, number.to_string().as_bytes()));
+        }
+        client.ask(1, TxCommit::default()).unwrap();
     }
 
     #[track_caller]

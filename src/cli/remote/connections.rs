@@ -25,7 +25,7 @@ pub(in crate::cli) struct Connections {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Lists connections, as no command does
+    /// Lists connections. This is the default
     List,
     /// Closes a connection; its unacknowledged messages are requeued
     Close {

@@ -36,7 +36,7 @@ pub(in crate::cli) struct Exchanges {
 
 #[derive(Subcommand)]
 enum ExchangeAction {
-    /// Lists exchanges, as no command does
+    /// Lists exchanges. This is the default
     List,
     /// Declares an exchange, durable unless you say otherwise
     Declare {
@@ -78,7 +78,7 @@ pub(in crate::cli) struct Bindings {
 
 #[derive(Subcommand)]
 enum BindingAction {
-    /// Lists bindings but for the default exchange's, as no command does
+    /// Lists bindings but for the default exchange's. This is the default
     List,
     /// Binds a queue to an exchange
     Add(Binding),

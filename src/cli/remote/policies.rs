@@ -31,7 +31,7 @@ pub(in crate::cli) struct Policies {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Lists policies, as no command does
+    /// Lists policies. This is the default
     List,
     /// Adds a policy, or replaces it
     Set {

@@ -106,7 +106,7 @@ impl Task for Publish {
             None => publish(&read_at_most(io::stdin(), BODY_BYTES_MAX)?),
         };
         if lines && outcome.is_err() {
-            output::note(&format!("The lines before line {} were published", published + 1));
+            output::note(&format!("Stopped at line {}", published + 1));
         }
         outcome.and(format.print(&json!({ "published": published }), Vec::new))
     }

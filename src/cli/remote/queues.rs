@@ -51,7 +51,7 @@ pub(in crate::cli) struct Queues {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Lists queues with their figures, as no command does
+    /// Lists queues with their figures. This is the default
     List {
         /// Only those whose names contain this
         text: Option<String>,
@@ -118,7 +118,7 @@ struct Selection {
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
     /// Only the message with this id, which `peek` shows; may be repeated
-    #[arg(long = "id", value_name = "ID")]
+    #[arg(long = "id", value_name = "ID", conflicts_with = "count")]
     ids: Option<Vec<String>>,
 }
 
@@ -189,7 +189,10 @@ fn transfer(api: &Api, format: Format, route: &str, wish: Value) -> Outcome {
     let report: Value = api.post(route, &wish)?;
     format.print(&report, || table::card(MOVED, &report))?;
     match report["left"].as_object().into_iter().flatten().filter_map(|(_, count)| count.as_u64()).sum() {
-        0u64 => Ok(()),
+        0u64 if report["moved"].as_u64() < wish["ids"].as_array().map(|ids| ids.len() as u64) => {
+            Err(Failure::new(Exit::NotFound, "not every id is that of a ready message"))
+        }
+        0 => Ok(()),
         left => Err(Failure::new(Exit::Failed, format!("{left} of the messages stay where they were"))),
     }
 }

@@ -28,7 +28,7 @@ pub(in crate::cli) struct Users {
 
 #[derive(Subcommand)]
 enum UserAction {
-    /// Lists users, as no command does
+    /// Lists users. This is the default
     List,
     /// Adds a user, who needs a permission too
     Add {
@@ -102,7 +102,7 @@ pub(in crate::cli) struct Permissions {
 
 #[derive(Subcommand)]
 enum PermissionAction {
-    /// Lists permissions, as no command does
+    /// Lists permissions. This is the default
     List,
     /// Lets a user into a virtual host. Each right is a pattern of names: '.*' for all, '' for none
     Set {

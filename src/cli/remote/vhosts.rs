@@ -25,7 +25,7 @@ pub(in crate::cli) struct Vhosts {
 
 #[derive(Subcommand)]
 enum Action {
-    /// Lists virtual hosts, as no command does
+    /// Lists virtual hosts. This is the default
     List,
     /// Adds a virtual host in which you may do everything, or changes one
     Add {
