@@ -42,7 +42,7 @@ impl Services {
         Self {
             outbox: Outbox::new(SHARD, 1),
             store: shards.remove(0).store,
-            windows: Windows::new(64 * MIB),
+            windows: Windows::new(64 * MIB, 256 * MIB),
             waits_ms: Histogram::new(2).unwrap(),
         }
     }

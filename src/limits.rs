@@ -85,6 +85,23 @@ pub const STASH_BYTES: usize = 64 * KIB;
 pub const UNREAD_REPLY_BYTES: usize = 4 * MIB;
 /// Deliveries to one consumer pause at this many unacknowledged, whatever its prefetch.
 pub const UNACKED_MAX: u32 = 1 << 20;
+/// The same while its queue's shard has all that it can keep track of: above the usual prefetches.
+pub const UNACKED_FLOOR: u32 = 256;
+/// Keeping track of a delivery takes 40 bytes at worst, in a list that grows by doubling.
+const UNACKED_BYTES: usize = 80;
+/// Output that a connection may leave unread even when its shard is full.
+pub const UNREAD_FLOOR_BYTES: usize = 2 * CREDIT_LOT_BYTES;
+/// A client that takes longer than this to read so much has stopped reading.
+pub const UNREAD_PATIENCE_MS: u64 = 10_000;
+pub const UNREAD_PROGRESS_BYTES: usize = 256 * KIB;
+/// How often it is then asked whether others need the memory.
+pub const UNREAD_REVIEW_MS: u64 = 1_000;
+/// A connection's channels, and a channel's consumers, that are allowed even when the shard is full.
+pub const CHANNELS_FLOOR: usize = 16;
+pub const CONSUMERS_FLOOR_BYTES: usize = KIB;
+/// Bindings and queues that one turn deletes, and queues that it applies new policies to: under a millisecond.
+pub const REMOVALS_PER_STEP: usize = 128;
+pub const POLICY_QUEUES_PER_TURN: usize = 256;
 /// Half-sent messages and open transactions that a connection may hold even when its shard is full.
 pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
 /// Each connection overshoots the budget for those by a read before it pauses. This is room for 64.
@@ -130,6 +147,14 @@ pub struct Budget {
     pub transit_bytes: usize,
     /// Half-sent messages and open transactions.
     pub hoard_bytes: usize,
+    /// Deliveries that clients haven't read; and as much again for returns and gets.
+    pub unread_bytes: usize,
+    /// Deliveries that await acknowledgement, in messages.
+    pub unacked: u64,
+    /// Channels and consumers.
+    pub upkeep_bytes: usize,
+    /// Queues, exchanges and bindings, in the whole broker.
+    pub declared_bytes: usize,
     /// One of the shard's two log files.
     pub log_bytes: usize,
     pub message_bytes: usize,
@@ -148,11 +173,17 @@ impl Budget {
         let (memory, disk) = (memory_bytes / shards, disk_bytes / shards);
         // Beyond these sizes a checkpoint gets no cheaper per byte, and start-up gets slower.
         let log_bytes = (disk / 16).clamp(MIB, 32 * MIB);
+        let transit_bytes = (memory / 16).clamp(2 * MIB, 64 * MIB);
         Self {
             spill_bytes: (memory / 8).clamp(MIB, 24 * MIB).min(log_bytes),
             cache_bytes: (memory / 4).clamp(2 * MIB, 256 * MIB),
-            transit_bytes: (memory / 16).clamp(2 * MIB, 64 * MIB),
+            transit_bytes,
             hoard_bytes: memory / 4,
+            // So that neither small messages nor one large one can fill it.
+            unread_bytes: memory / 8 + 2 * transit_bytes + message_bytes,
+            unacked: ((memory / 4).max(4 * MIB) / UNACKED_BYTES) as u64,
+            upkeep_bytes: (memory / 4).max(4 * MIB),
+            declared_bytes: (memory_bytes / 2).max(16 * MIB),
             log_bytes,
             message_bytes,
             connections: connections / shards,

@@ -37,7 +37,7 @@ pub enum Destination {
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Binding {
-    source: ExchangeId,
+    pub source: ExchangeId,
     destination: Destination,
     key: Box<str>,
     /// In canonical form, so that equal bindings compare equal.
@@ -65,6 +65,7 @@ impl Catalog {
         let durable = self.is_durable(&binding);
         let changed = self.exchange_mut(binding.source).outgoing.insert(binding.clone());
         if changed {
+            self.footprint_bytes += self.bytes_of(&binding);
             self.incoming_mut(binding.destination).insert(binding.clone());
             let indexed = self.indexed(&binding);
             self.exchange_mut(binding.source).matcher.insert(indexed);
@@ -88,6 +89,7 @@ impl Catalog {
     /// Returns the source if it is auto-delete and this was its last binding.
     pub(super) fn remove_binding(&mut self, binding: &Binding, effects: &mut Vec<Effect>) -> Option<ExchangeId> {
         effects.extend(self.is_durable(binding).then(|| Effect::Unstore(self.definition_of(binding))));
+        self.footprint_bytes -= self.bytes_of(binding);
         self.incoming_mut(binding.destination).remove(binding);
         let indexed = self.indexed(binding);
         let source = self.exchange_mut(binding.source);
@@ -104,7 +106,7 @@ impl Catalog {
         self.vhost(&spec.vhost)
     }
 
-    fn resolve(&self, vhost: VhostId, spec: &BindingSpec) -> Result<Binding, Exception> {
+    pub(super) fn resolve(&self, vhost: VhostId, spec: &BindingSpec) -> Result<Binding, Exception> {
         let source = self.require_exchange(vhost, spec.source.as_bytes())?;
         let destination = match &spec.destination {
             DestinationName::Queue(name) => Destination::Queue(self.require_queue(vhost, name)?.id),
@@ -146,6 +148,10 @@ impl Catalog {
                 (&spec.name, spec.durable)
             }
         }
+    }
+
+    fn bytes_of(&self, binding: &Binding) -> usize {
+        self.binding_bytes(&self.exchange(binding.source).spec, &binding.key, binding.arguments.as_table())
     }
 
     fn is_durable(&self, binding: &Binding) -> bool {

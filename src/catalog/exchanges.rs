@@ -152,6 +152,7 @@ impl Catalog {
             doomed.extend(bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)));
             let Exchange { spec, vhost, .. } = self.exchanges.remove(id.0 as usize);
             self.vhosts[vhost.0].exchanges.remove(spec.name.as_bytes());
+            self.footprint_bytes -= self.exchange_bytes(&spec);
             effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_exchange(&spec))));
         }
     }
@@ -160,6 +161,7 @@ impl Catalog {
         let (matcher, alternate) =
             (Matcher::new(spec.kind, spec.arguments.as_table())?, self.alternate_of(vhost, &spec));
         let name = spec.name.clone().into();
+        self.footprint_bytes += self.exchange_bytes(&spec);
         let exchange =
             Exchange { spec, vhost, alternate, matcher, outgoing: Bindings::new(), incoming: Bindings::new() };
         self.vhosts[vhost.0].exchanges.insert(name, ExchangeId(self.exchanges.insert(exchange) as u32));

@@ -9,8 +9,10 @@ mod arguments;
 mod bindings;
 mod change;
 mod definition;
+mod dismantling;
 mod equivalence;
 mod exchanges;
+mod footprint;
 mod password;
 mod pattern;
 mod policies;
@@ -54,6 +56,7 @@ pub struct Catalog {
     run: u32,
     queues_created: u64,
     declared_queues: usize,
+    footprint_bytes: usize,
     quotas: Quotas,
     users: BTreeMap<Arc<str>, Arc<User>>,
     vhosts: Vec<Vhost>,
@@ -72,6 +75,7 @@ impl Catalog {
             run,
             queues_created: 0,
             declared_queues: 0,
+            footprint_bytes: 0,
             quotas,
             users: BTreeMap::new(),
             vhosts: Vec::new(),

@@ -114,6 +114,7 @@ impl Catalog {
             self.check_queue_quota(vhost, &spec.name)?;
         }
         self.queues_created += 1;
+        self.footprint_bytes += self.queue_bytes(spec);
         self.declared_queues += counted;
         self.vhosts[vhost.0].declared_queues += counted;
 
@@ -145,6 +146,7 @@ impl Catalog {
         let QueueEntry { spec, vhost, store_id, is_paused, .. } = self.queues.remove(id.slot as usize);
         self.vhosts[vhost.0].queues.remove(spec.name.as_bytes());
         let counted = usize::from(!spec.is_for_replies());
+        self.footprint_bytes -= self.queue_bytes(&spec);
         self.declared_queues -= counted;
         self.vhosts[vhost.0].declared_queues -= counted;
         if let Some(owner) = spec.owner

@@ -115,7 +115,7 @@ impl Connection {
             self.drop_stashes(context.commons);
             for number in 0..self.channels.len() {
                 self.channels[number].iter_mut().for_each(|channel| channel.close_silently(&mut self.session, context));
-                self.forget_if_closed(number as u16);
+                self.forget_if_closed(number as u16, context.commons);
             }
         }
         self.settle_down(context);
@@ -139,6 +139,8 @@ impl Connection {
         self.session.credit.ask_back(self.session.id, false, context);
         self.notice_alarm(context);
         self.session.review_hoard(context);
+        self.session.review_unread(context);
+        self.repay_last_deliveries(context);
         if self.stage == Stage::Draining && self.stashing.is_empty() {
             return self.begin_closing(context);
         }
@@ -165,7 +167,7 @@ impl Connection {
         }
         self.session.credit.ask_back(self.session.id, true, context);
         self.session.review_hoard(context);
-        self.session.credit.repay_deliveries(self.session.id, true, context.outbox);
+        self.repay_last_deliveries(context);
         match std::mem::replace(&mut self.farewell, Farewell::Said) {
             Farewell::OweClose(fault) => {
                 self.send_close(&fault);
@@ -185,6 +187,13 @@ impl Connection {
             self.stage_deadline = self.stage_deadline.min(context.now + CLOSE_TIMEOUT_MS);
         }
         tracing::debug!(peer = %self.peer.address, "connection closed");
+    }
+
+    /// Deliveries take memory until they have left, even if their channels are long closed.
+    fn repay_last_deliveries(&mut self, context: &mut Context<'_>) {
+        if self.is_closed() && self.session.output.is_empty() {
+            self.session.credit.repay_deliveries(self.session.id, true, context.outbox);
+        }
     }
 
     fn send_close(&mut self, Fault { exception, method }: &Fault) {

@@ -9,6 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use super::Login;
 use super::hoard::Hoards;
 use super::output::SpareBuffers;
+use super::upkeep::Upkeep;
 use crate::catalog::Router;
 use crate::limits::Budget;
 use crate::model::{Meter, Millis, ShardCounter, ShardId};
@@ -18,6 +19,8 @@ pub struct Commons {
     pub router: Router,
     /// Why publishers are blocked, if they are.
     pub alarm: Option<&'static str>,
+    /// How many shards hold large deliveries back.
+    pub jammed_shards: usize,
     pub meter: Meter<{ ShardCounter::COUNT }>,
     pub logins: Vec<Login>,
     pub(super) spare_buffers: SpareBuffers,
@@ -26,6 +29,8 @@ pub struct Commons {
     pub(super) transit_bytes: usize,
     pub(super) stash_bytes: usize,
     pub(super) hoards: Hoards,
+    pub(super) unread_reply_bytes: usize,
+    pub(super) upkeep: Upkeep,
     /// Connections that wait for the shard, rather than for their own credit.
     pub(super) held: VecDeque<u32>,
     secret: u128,
@@ -38,6 +43,7 @@ impl Commons {
             budget,
             router: Router::default(),
             alarm: None,
+            jammed_shards: 0,
             meter: Meter::new(now),
             logins: Vec::new(),
             spare_buffers: SpareBuffers::default(),
@@ -45,6 +51,8 @@ impl Commons {
             transit_bytes: 0,
             stash_bytes: 0,
             hoards: Hoards::default(),
+            unread_reply_bytes: 0,
+            upkeep: Upkeep::new(budget.upkeep_bytes),
             held: VecDeque::new(),
             secret,
             names: 0,

@@ -110,7 +110,7 @@ impl Connection {
                 _ if frame.channel == 0 => return self.handle_own_frame(frame, context),
                 _ if self.stage < Stage::Running => return Err(Fault::unexpected(frame)),
                 _ if self.stage > Stage::Running => return Ok(()),
-                _ => self.add_channel(frame.channel)?,
+                _ => self.add_channel(frame.channel, context.commons)?,
             }
         };
         if !channel.stash.is_empty() || channel.handle_frame(frame, &mut self.session, context)? == Progress::Wait {
@@ -124,11 +124,12 @@ impl Connection {
 
     /// The channel is closed until it gets `channel.open`.
     #[cold]
-    fn add_channel(&mut self, number: u16) -> Result<(), Exception> {
+    fn add_channel(&mut self, number: u16, commons: &mut Commons) -> Result<(), Exception> {
         if number > self.channel_max {
             return Err(ReplyCode::NotAllowed
                 .because(format!("channel {number} is above the negotiated maximum of {}", self.channel_max)));
         }
+        commons.upkeep.add_channel(self.open_channels)?;
         self.channels.resize_with(self.channels.len().max(usize::from(number) + 1), || None);
         self.channels[usize::from(number)] = Some(Box::new(Channel::new(self.session.id.channel(number))));
         self.open_channels += 1;
@@ -167,7 +168,7 @@ impl Connection {
             }
             match outcome {
                 Err(fault) => self.handle_fault(number, fault, context),
-                Ok(_) => return self.forget_if_closed(number),
+                Ok(_) => return self.forget_if_closed(number, context.commons),
             }
         }
     }
@@ -179,10 +180,13 @@ impl Connection {
         commons.stash_bytes -= mem::take(&mut self.stash_bytes);
     }
 
-    pub(super) fn forget_if_closed(&mut self, number: u16) {
+    pub(super) fn forget_if_closed(&mut self, number: u16, commons: &mut Commons) {
         let forgotten =
             self.channels[usize::from(number)].take_if(|channel| channel.is_closed() && channel.stash.is_empty());
-        self.open_channels -= usize::from(forgotten.is_some());
+        if forgotten.is_some() {
+            self.open_channels -= 1;
+            commons.upkeep.remove_channel();
+        }
     }
 
     pub(super) fn handle_fault(&mut self, number: u16, fault: Fault, context: &mut Context<'_>) {

@@ -15,6 +15,8 @@ mod input;
 mod login;
 mod output;
 mod report;
+mod unread;
+mod upkeep;
 
 use std::collections::BTreeSet;
 
@@ -32,6 +34,7 @@ use self::hoard::Hoard;
 pub use self::login::Login;
 pub use self::output::Output;
 pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particulars, Peer, Transport};
+use self::unread::Unread;
 use crate::amqp::Frame;
 use crate::amqp::method::ConnectionUnblocked;
 use crate::catalog::{Catalog, VhostId};
@@ -97,6 +100,7 @@ struct Session {
     /// `basic.get`s that await their answers.
     gets: usize,
     hoard: Hoard,
+    unread: Unread,
     /// No channel needs the clock before this.
     channels_deadline: Millis,
 }
@@ -149,6 +153,7 @@ impl Connection {
                 credit: Credit::default(),
                 gets: 0,
                 hoard: Hoard::default(),
+                unread: Unread::NOTHING,
                 channels_deadline: NEVER,
             },
             peer,
@@ -184,7 +189,9 @@ impl Connection {
         if self.session.output.is_backed_up() {
             self.silent_ticks = 0;
         }
-        if self.session.output.consume(bytes, &mut context.commons.spare_buffers) {
+        let all = self.session.output.consume(bytes, &mut context.commons.spare_buffers);
+        self.session.unread.handle_written(bytes, all, context.now);
+        if all {
             if matches!(self.farewell, Farewell::AwaitHangUp) {
                 self.stage_deadline = self.stage_deadline.min(context.now + HASTY_CLOSE_TIMEOUT_MS);
             }
@@ -210,6 +217,8 @@ impl Connection {
         if was_waiting {
             self.resume_channel(number, context);
             if gets == GETS_MAX { self.resume(context) } else { self.settle_down(context) }
+        } else {
+            self.session.review_unread(context);
         }
     }
 
@@ -250,6 +259,7 @@ impl Connection {
             .min(self.heartbeat_at)
             .min(self.session.channels_deadline)
             .min(self.session.hoard.deadline())
+            .min(self.session.unread.deadline)
     }
 
     pub fn handle_timer(&mut self, context: &mut Context<'_>) {
@@ -260,6 +270,9 @@ impl Connection {
                 tracing::info!(peer = %self.peer.address, "the handshake took too long");
             }
             self.hang_up(context);
+        }
+        if context.now >= self.session.unread.deadline {
+            self.handle_stopped_reader(context);
         }
         if context.now >= self.heartbeat_at {
             self.tick(context);

@@ -27,7 +27,8 @@ pub struct Output {
     written: usize,
     /// Each goes before the byte of `frames` at its offset.
     splices: VecDeque<(usize, Bytes)>,
-    /// What has been added, other than deliveries, since the output was last empty.
+    /// Since the output was last empty: what has been spliced in, and what has been added other than deliveries.
+    spliced_bytes: usize,
     reply_bytes: usize,
     muted: bool,
 }
@@ -103,6 +104,18 @@ impl Output {
         self.muted
     }
 
+    /// Since the output was last empty.
+    #[inline]
+    pub(super) fn added_bytes(&self) -> usize {
+        self.frames.len() + self.spliced_bytes
+    }
+
+    /// The part of that which no delivery window accounts for.
+    #[inline]
+    pub(super) fn reply_bytes(&self) -> usize {
+        self.reply_bytes
+    }
+
     /// Whether the client asks for more than it reads.
     #[inline]
     pub(super) fn is_backed_up(&self) -> bool {
@@ -155,6 +168,7 @@ impl Output {
             } else {
                 self.frames.extend_from_slice(&frame.header());
                 self.splices.push_back((self.frames.len(), parcel.part(payload).share()));
+                self.spliced_bytes += payload.len();
                 self.frames.push(FRAME_END);
             }
         }

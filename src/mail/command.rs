@@ -67,6 +67,8 @@ pub enum Command {
 
     /// The sender's writes have begun to fail, or work again.
     DiskFailing(bool),
+    /// Deliveries that clients haven't read have filled the sender's budget, or no longer do.
+    Jammed(bool),
     /// The sender is stopping, and will send no more that needs storing.
     Quiet,
 }

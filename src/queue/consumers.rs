@@ -10,7 +10,6 @@ use slab::Slab;
 
 use super::Context;
 use super::windows::{WindowId, Windows};
-use crate::limits::UNACKED_MAX;
 use crate::mail::{Consume, Outbox, Prefetch, ToChannel};
 use crate::model::{ChannelId, ConsumerId, QueueId, Seat};
 
@@ -45,8 +44,9 @@ impl Consumer {
     }
 
     #[inline]
-    fn room(&self) -> u32 {
-        let limit = if self.prefetch.own == 0 { UNACKED_MAX } else { self.prefetch.own.into() };
+    fn room(&self, windows: &Windows) -> u32 {
+        let most = windows.unacked_max;
+        let limit = if self.prefetch.own == 0 { most } else { most.min(self.prefetch.own.into()) };
         limit.saturating_sub(self.unacked)
     }
 }
@@ -237,8 +237,10 @@ impl Consumers {
                 self.sharing == Sharing::Everyone || (self.active, self.successor) == (Some(slot), Some(slot));
             let rival = self.line.get(1).map(|&next| self.seats[next as usize].priority);
             let consumer = &mut self.seats[slot as usize];
-            let (mut messages, bytes) =
-                (if is_active { consumer.room() } else { 0 }, context.windows.room_bytes(consumer.window));
+            let (mut messages, bytes) = (
+                if is_active { consumer.room(context.windows) } else { 0 },
+                context.windows.room_bytes(consumer.window),
+            );
             if messages > 0 && bytes == 0 && !consumer.stalled {
                 consumer.stalled = true;
                 context.windows.stall(consumer.window, queue, Seat { slot, generation: consumer.generation });

@@ -118,6 +118,10 @@ impl Queue {
             self.expire(budget, context)?;
             let Some((from, longest)) = self.next_ready(context)? else { break };
             budget.check()?;
+            if context.windows.holds_back(self.id, || self.lanes[lane_of(from.sequence)].record(from).as_bytes().len())
+            {
+                break;
+            }
             let Some(turn) = self.consumers.next_turn(self.id, context) else { break };
             let run = self.hand_out(from, longest.min(turn.messages.into()), turn.bytes, turn.channel.shard, context);
             context.outbox.to_channel(turn.channel, ToChannel::Deliver(Delivery { consumer: turn.consumer, run }));

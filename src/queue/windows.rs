@@ -1,16 +1,19 @@
 //! How much this shard has delivered to each connection that hasn't reached the socket yet.
 //! A client that stops reading closes its window, and its messages stay in their queues.
+//!
+//! An open window takes a message of any size. When all windows together hold too much for that,
+//! they are jammed: queues whose next message is large wait in line, and small messages pass.
 
 use std::collections::VecDeque;
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 
-use crate::limits::{CREDIT_LOT_BYTES, DELIVERY_WINDOW_BYTES};
+use crate::limits::{DELIVERY_WINDOW_BYTES, UNACKED_MAX, UNREAD_FLOOR_BYTES};
 use crate::model::{ConnectionId, QueueId, Seat};
 
 /// Every connection gets this much. It exceeds a lot, so credit for a closed window always comes.
-const FLOOR_BYTES: usize = 2 * CREDIT_LOT_BYTES;
+const FLOOR_BYTES: usize = UNREAD_FLOOR_BYTES;
 
 #[derive(Clone, Copy)]
 pub struct WindowId(u32);
@@ -26,14 +29,49 @@ struct Window {
 pub struct Windows {
     windows: Slab<Window>,
     by_connection: HashMap<ConnectionId, WindowId, ahash::RandomState>,
-    /// What all windows hold beyond their floors, and the most that this may be.
+    /// What all windows hold beyond their floors; from where on they shrink to those, and are jammed.
     excess_bytes: usize,
     excess_limit_bytes: usize,
+    jam_bytes: usize,
+    /// The queues that wait for the jam to end, in order and as a set.
+    line: VecDeque<QueueId>,
+    in_line: HashSet<QueueId, ahash::RandomState>,
+    /// The most unacknowledged messages that a consumer may have just now.
+    pub unacked_max: u32,
 }
 
 impl Windows {
-    pub fn new(excess_limit_bytes: usize) -> Self {
-        Self { windows: Slab::new(), by_connection: HashMap::default(), excess_bytes: 0, excess_limit_bytes }
+    pub fn new(excess_limit_bytes: usize, jam_bytes: usize) -> Self {
+        Self {
+            windows: Slab::new(),
+            by_connection: HashMap::default(),
+            excess_bytes: 0,
+            excess_limit_bytes,
+            jam_bytes,
+            line: VecDeque::new(),
+            in_line: HashSet::default(),
+            unacked_max: UNACKED_MAX,
+        }
+    }
+
+    #[inline]
+    pub fn is_jammed(&self) -> bool {
+        self.excess_bytes >= self.jam_bytes
+    }
+
+    /// Whether the queue's next message has to wait. If so, the queue will be served when it needn't.
+    #[inline]
+    pub(super) fn holds_back(&mut self, queue: QueueId, message_bytes: impl FnOnce() -> usize) -> bool {
+        let waits = self.is_jammed() && message_bytes() > FLOOR_BYTES;
+        if waits && self.in_line.insert(queue) {
+            self.line.push_back(queue);
+        }
+        waits
+    }
+
+    /// The next queue that was held back, while there is no jam.
+    pub fn poll_jammed(&mut self) -> Option<QueueId> {
+        if self.is_jammed() { None } else { self.line.pop_front().inspect(|queue| _ = self.in_line.remove(queue)) }
     }
 
     pub fn open(&self) -> usize {

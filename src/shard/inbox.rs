@@ -69,6 +69,7 @@ impl Shard {
                 }
                 Command::DeliveryCredit { connection, bytes } => {
                     self.services.windows.handle_credit(connection, bytes);
+                    self.serve_jammed_queues();
                     // One at a time, so that those who get nothing keep their places.
                     while let Some((queue, seat)) = self.services.windows.poll_stalled(connection) {
                         if let Some(entry) = self.queues.activate(queue) {
@@ -85,6 +86,8 @@ impl Shard {
                 Command::CatalogSynced(version) => self.handle_catalog_synced(version),
                 Command::DiskFailing(true) => self.failing_shards += 1,
                 Command::DiskFailing(false) => self.failing_shards -= 1,
+                Command::Jammed(true) => self.services.commons.jammed_shards += 1,
+                Command::Jammed(false) => self.services.commons.jammed_shards -= 1,
                 Command::Quiet => self.quiet_shards += 1,
             }
         }

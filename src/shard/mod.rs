@@ -183,7 +183,7 @@ impl Shard {
                 catalog,
                 outbox: Outbox::new(id, shards),
                 store,
-                windows: Windows::new(budget.transit_bytes),
+                windows: Windows::new(budget.transit_bytes, budget.unread_bytes),
                 commons: Commons::new(budget, secret, now),
                 waits_ms: Histogram::new_with_max(WAIT_MAX_MS, 2).expect("the bounds are valid"),
                 memory: Memory::new(budget),
@@ -215,11 +215,14 @@ impl Shard {
                 Timer::Transfer(target) => self.offer_line(target),
             }
         }
+        self.continue_dismantling();
+        self.apply_policies();
         for _ in 0..ROUNDS_MAX {
             if let Some(batch) = self.poll_batch(self.id) {
                 self.handle_batch(batch);
             }
             self.serve_queues();
+            self.review_deliveries();
             self.release_if_roomy();
             self.release_publishers();
             if !self.services.outbox.has_mail_for(self.id) {
@@ -238,7 +241,10 @@ impl Shard {
 
     /// Whether `run` has more to do right away.
     pub fn has_work(&self) -> bool {
-        self.services.outbox.has_mail_for(self.id) || self.queues.has_work() || self.connections.has_news()
+        self.services.outbox.has_mail_for(self.id)
+            || self.queues.has_work()
+            || self.connections.has_news()
+            || self.sequencer.as_ref().is_some_and(Sequencer::has_step_due)
     }
 
     /// When `run` next has something to do if no input comes.

@@ -4,6 +4,7 @@
 //! the messages that had died in it have reached their targets.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -12,6 +13,7 @@ use super::memory::{Charge, Memory};
 use super::receipts::Verdict;
 use super::{Shard, Stop, Timer};
 use crate::catalog::{Change, QueueSpec, VhostId};
+use crate::limits::POLICY_QUEUES_PER_TURN;
 use crate::mail::{Answer, Command, ToQueue};
 use crate::model::{Millis, NEVER, QueueId, ShardCounter, ShardId, StoreId};
 use crate::queue::{Gauges, Interrupted, Queue, Reply};
@@ -46,6 +48,8 @@ pub(super) struct Queues {
     active: Vec<Berth>,
     unfinished: Vec<Berth>,
     total: Gauges,
+    /// The catalog's slots whose queues haven't been given the latest policies yet.
+    outdated: Range<usize>,
 }
 
 /// Has `total` count `new` in the place of `counted`.
@@ -59,7 +63,7 @@ fn recount(total: &mut Gauges, counted: &mut Gauges, new: Gauges) {
 
 impl Queues {
     pub fn has_work(&self) -> bool {
-        !self.active.is_empty() || !self.unfinished.is_empty()
+        !self.active.is_empty() || !self.unfinished.is_empty() || !self.outdated.is_empty()
     }
 
     pub fn len(&self) -> usize {
@@ -148,9 +152,16 @@ impl Shard {
         queues.activate_berth(berth);
     }
 
+    pub(super) fn begin_applying_policies(&mut self) {
+        self.queues.outdated = 0..self.queues.berths.len();
+        self.apply_policies();
+    }
+
+    /// To as many of the outdated queues as one turn allows.
     pub(super) fn apply_policies(&mut self) {
-        let catalog = &self.services.catalog;
-        for declared in catalog.queues().filter(|declared| declared.id.shard == self.id) {
+        let (catalog, Queues { outdated, berths, entries, .. }) = (&self.services.catalog, &mut self.queues);
+        let own = outdated.filter_map(|slot| catalog.queue(entries[berths[slot]?.0 as usize].id));
+        for declared in own.take(POLICY_QUEUES_PER_TURN).collect::<Vec<_>>() {
             let settings = catalog.settings_of(declared);
             if self.queues.get_mut(declared.id).is_some_and(|entry| *entry.queue.settings() != settings)
                 && let Some(entry) = self.queues.activate(declared.id)

@@ -39,6 +39,8 @@ pub(super) struct Sequencer {
     /// Those who wait for a version to be on disk, and then for one to be everywhere.
     awaiting_disk: VecDeque<(u64, Proposer)>,
     awaiting_shards: VecDeque<(u64, Proposer)>,
+    /// Deletions that go a step at a time, each with the version that its last step made.
+    dismantling: VecDeque<(u64, Change, Option<Proposer>)>,
 }
 
 impl Sequencer {
@@ -53,7 +55,13 @@ impl Sequencer {
             synced: version,
             awaiting_disk,
             awaiting_shards,
+            dismantling: VecDeque::new(),
         }
+    }
+
+    /// Steps wait for the slowest shard, so that they can't pile up in its mail.
+    pub fn has_step_due(&self) -> bool {
+        self.dismantling.front().is_some_and(|(step, ..)| self.versions.iter().all(|version| version >= step))
     }
 
     pub fn admissions(&self) -> u64 {
@@ -93,7 +101,7 @@ impl Shard {
             self.with_every_connection(Connection::handle_access_changed);
         }
         if effects.iter().any(|effect| matches!(effect, Effect::PoliciesChanged)) {
-            self.apply_policies();
+            self.begin_applying_policies();
         }
         for effect in effects {
             match (effect, &mut self.sequencer) {
@@ -118,7 +126,23 @@ impl Shard {
     }
 
     pub(super) fn handle_proposal(&mut self, change: Change, proposer: Option<Proposer>) {
-        let Applied { changed, durable } = match self.apply(&change) {
+        let Some(step) = self.services.catalog.step_before(&change) else { return self.enact(change, proposer) };
+        self.enact(step, None);
+        let sequencer = self.sequencer.as_mut().expect("proposals go to the sequencer");
+        sequencer.dismantling.push_back((self.services.catalog.version(), change, proposer));
+    }
+
+    pub(super) fn continue_dismantling(&mut self) {
+        if let Some(sequencer) = self.sequencer.as_mut().filter(|sequencer| sequencer.has_step_due())
+            && let Some((_, change, proposer)) = sequencer.dismantling.pop_front()
+        {
+            self.handle_proposal(change, proposer);
+        }
+    }
+
+    fn enact(&mut self, change: Change, proposer: Option<Proposer>) {
+        let room = self.services.catalog.check_room(&change, self.services.commons.budget.declared_bytes);
+        let Applied { changed, durable } = match room.and_then(|()| self.apply(&change)) {
             Ok(applied) => applied,
             Err(refusal) => {
                 if let Some(proposer) = proposer {

@@ -15,6 +15,7 @@ use crate::amqp::method::{
 use crate::amqp::{Exception, ReplyCode, TableBuf};
 use crate::catalog::{Catalog, Change, QueueEntry, QueueSpec, REPLY_TO, Right, check_consumer_arguments};
 use crate::connection::ConsumerReport;
+use crate::connection::upkeep::consumer_bytes;
 use crate::mail::{Answer, Consume, Delivery, Outcome, Prefetch, QueueRequest, Run};
 use crate::model::{ConsumerId, QueueId, Record, Records, Seat, ShardCounter};
 
@@ -40,6 +41,7 @@ pub(super) struct Consumers {
     replies: Option<(ConsumerId, Arc<str>)>,
     /// Tags whose queue is gone, and whose client doesn't know yet.
     ended: Vec<Arc<str>>,
+    pub upkeep_bytes: usize,
 }
 
 impl Consumers {
@@ -137,6 +139,9 @@ impl Channel {
             exclusive: consume.exclusive,
             arguments: consume.arguments.to_buf(),
         };
+        let bytes = consumer_bytes(&tag, consume.arguments.as_bytes());
+        context.commons.upkeep.add_consumer(bytes, self.consumers.upkeep_bytes)?;
+        self.consumers.upkeep_bytes += bytes;
         let prefetch = self.quota.prefetch_of(&consumer);
         consumer.told = prefetch;
         let id = ConsumerId(self.consumers.slots.insert(consumer) as u32);
@@ -267,6 +272,9 @@ impl Channel {
     /// The consumer may be gone already, if its queue was deleted while it was being cancelled.
     fn remove_consumer(&mut self, id: ConsumerId, context: &mut Context<'_>) {
         if let Some(mut consumer) = self.consumers.slots.try_remove(id.0 as usize) {
+            let bytes = consumer_bytes(&consumer.tag, consumer.arguments.as_table().as_bytes());
+            context.commons.upkeep.remove_consumers(bytes);
+            self.consumers.upkeep_bytes -= bytes;
             self.consumers.by_tag.remove(&consumer.tag);
             self.consumers.replies.take_if(|(replies, _)| *replies == id);
             self.quota.forget(id, &mut consumer);
@@ -323,6 +331,11 @@ impl Channel {
             Answer::Refused(ref refusal) => return Err(refusal.clone()),
             Answer::Got { run, remaining, timeout_ms } => {
                 let source = Source { queue: getting.queue, seat: Seat::NONE };
+                session.check_reply_room(run.payload.len(), context.commons).inspect_err(|_| {
+                    let unseen = Outcome::Unseen { redelivered: run.redelivered };
+                    context.outbox.settle(source.queue, source.seat, run.range(), unseen);
+                    Self::note_sent(&mut self.unmarked, source.queue.shard);
+                })?;
                 let Some(delivery_tag) = self.accept(run, source, getting.no_ack, timeout_ms, session, context) else {
                     return Ok(());
                 };

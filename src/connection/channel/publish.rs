@@ -176,6 +176,9 @@ impl Channel {
         let publisher = &mut self.publisher;
         let rewritten =
             publisher.route.resolve(&publisher.head, &properties, self.consumers.reply_queue(), session, context)?;
+        if publisher.mandatory && publisher.route.queues().is_empty() {
+            session.check_reply_room(encoded.len() + body_size as usize, context.commons)?;
+        }
         (publisher.traits, publisher.body_bytes) = (Traits::of(&properties), body_size as usize);
         let (hidden_headers, properties) = rewritten
             .as_ref()
