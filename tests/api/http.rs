@@ -6,6 +6,7 @@ use std::net::{SocketAddr, TcpStream};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use crate::support::process::Process;
 use crate::support::{Broker, PATIENCE};
 
 pub const HTTP: [&str; 2] = ["--http-listen", "127.0.0.1:0"];
@@ -27,7 +28,11 @@ pub struct Api {
 
 impl Api {
     pub fn of(broker: &mut Broker) -> Self {
-        let events = broker.process().events();
+        Self::of_process(broker.process())
+    }
+
+    pub fn of_process(process: &Process) -> Self {
+        let events = process.events();
         let event = events.iter().find(|event| event["fields"]["message"] == "listening for HTTP").unwrap();
         let address: SocketAddr = event["fields"]["address"].as_str().unwrap().parse().unwrap();
         Self { address, headers: vec![("host", address.to_string())] }.login("guest", "guest")
