@@ -112,6 +112,12 @@ pub const HOARD_PATIENCE_MS: u64 = 10_000;
 pub const GETS_MAX: usize = 8;
 /// Routing keys in a message's `CC` and `BCC` headers. Each may match every binding.
 pub const CARBON_COPIES_MAX: usize = 4096;
+/// A step is one word of a key against one place in the topic patterns, so this takes a few milliseconds.
+/// Only thousands of patterns with several `#` each, which all fit the key, come near it.
+pub const MATCH_STEPS_MAX: usize = 200_000;
+/// A publisher whose messages take more than the first rests for a millisecond after so many in all.
+pub const MATCH_STEPS_FREE: usize = 128;
+pub const MATCH_STEPS_PER_TURN: usize = 50_000;
 
 /// Dead letters of one queue that may be on their way at once: enough to fill a group commit.
 pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;

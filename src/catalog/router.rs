@@ -5,6 +5,7 @@ use hashbrown::HashSet;
 use super::bindings::Destination;
 use super::{Catalog, Exchange, ExchangeId};
 use crate::amqp::{Properties, Value};
+use crate::limits::MATCH_STEPS_MAX;
 use crate::model::QueueId;
 use crate::routing::{ExchangeKind, Scratch};
 
@@ -56,6 +57,7 @@ impl Router {
         mut watch: impl FnMut(Hop),
     ) -> bool {
         queues.clear();
+        self.scratch.steps = 0;
         let mut by_keys_alone = true;
         let mut next = Some(start);
         while let Some(id) = next {
@@ -88,6 +90,9 @@ impl Router {
         if !self.visited.is_empty() {
             self.visited.clear();
         }
+        if self.steps() > MATCH_STEPS_MAX {
+            queues.clear();
+        }
         if queues.len() > 1 {
             queues.sort_unstable();
             queues.dedup();
@@ -95,11 +100,20 @@ impl Router {
         by_keys_alone
     }
 
+    /// The work that the last message took. Beyond `MATCH_STEPS_MAX` it was given up, and has no queues.
+    #[inline]
+    pub fn steps(&self) -> usize {
+        self.scratch.steps
+    }
+
     #[inline]
     fn match_keys(&mut self, exchange: &Exchange, keys: &[&[u8]], properties: &Properties<'_>) {
         let takes_copies = matches!(exchange.spec.kind, ExchangeKind::Direct | ExchangeKind::Topic);
         let mut distinct = 0;
         for (number, key) in keys.iter().enumerate().take(if takes_copies { usize::MAX } else { 1 }) {
+            if self.steps() > MATCH_STEPS_MAX {
+                return;
+            }
             exchange.matcher.matches(key, properties, &mut self.scratch, &mut self.found);
             // Many keys may all match the same bindings.
             if number > 0 && self.found.len() > 2 * distinct {

@@ -6,10 +6,10 @@
 
 use super::{Commons, Context, Session};
 use crate::amqp::method::ConnectionBlocked;
-
-use crate::limits::{CREDIT_LOT_BYTES, PUBLISH_WINDOW_BYTES};
+use crate::amqp::{Exception, ReplyCode};
+use crate::limits::{CREDIT_LOT_BYTES, MATCH_STEPS_FREE, MATCH_STEPS_MAX, MATCH_STEPS_PER_TURN, PUBLISH_WINDOW_BYTES};
 use crate::mail::{Command, Outbox};
-use crate::model::{ConnectionId, ShardId};
+use crate::model::{ConnectionId, Millis, NEVER, ShardId};
 
 /// Bytes by shard.
 #[derive(Default)]
@@ -44,12 +44,20 @@ pub(super) struct Credit {
     published: Account,
     asked_bytes: usize,
     delivered: Account,
+    /// The work of routing its dear messages, and until when the publisher rests for that.
+    match_steps: usize,
+    pub rests_until: Option<Millis>,
 }
 
 impl Credit {
     #[inline]
     pub fn publish_room_bytes(&self) -> usize {
         PUBLISH_WINDOW_BYTES.saturating_sub(self.published.total + self.asked_bytes)
+    }
+
+    #[inline]
+    pub fn deadline(&self) -> Millis {
+        self.rests_until.unwrap_or(NEVER)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -97,7 +105,27 @@ impl Session {
             self.hold(commons);
             return false;
         }
-        self.credit.publish_room_bytes() > 0
+        self.credit.publish_room_bytes() > 0 && self.credit.rests_until.is_none()
+    }
+
+    /// Follows the routing of a message, whose cost needn't have anything to do with its size.
+    #[inline]
+    pub(super) fn charge_matching(&mut self, context: &Context<'_>) -> Result<(), Exception> {
+        let steps = context.commons.router.steps();
+        if steps > MATCH_STEPS_FREE { self.charge_dear_match(steps, context.now) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn charge_dear_match(&mut self, steps: usize, now: Millis) -> Result<(), Exception> {
+        self.credit.match_steps += steps;
+        if self.credit.match_steps >= MATCH_STEPS_PER_TURN {
+            (self.credit.match_steps, self.credit.rests_until) = (0, Some(now + 1));
+        }
+        if steps > MATCH_STEPS_MAX {
+            let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against topic patterns");
+            return Err(ReplyCode::PreconditionFailed.because(detail));
+        }
+        Ok(())
     }
 
     #[cold]

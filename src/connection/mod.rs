@@ -260,6 +260,7 @@ impl Connection {
             .min(self.session.channels_deadline)
             .min(self.session.hoard.deadline())
             .min(self.session.unread.deadline)
+            .min(self.session.credit.deadline())
     }
 
     pub fn handle_timer(&mut self, context: &mut Context<'_>) {
@@ -273,6 +274,9 @@ impl Connection {
         }
         if context.now >= self.session.unread.deadline {
             self.handle_stopped_reader(context);
+        }
+        if self.session.credit.rests_until.take_if(|until| context.now >= *until).is_some() {
+            self.resume(context);
         }
         if context.now >= self.heartbeat_at {
             self.tick(context);

@@ -10,6 +10,8 @@ pub struct Scratch {
     pub(super) branches: Vec<(NodeId, usize)>,
     pub(super) seen: NodeSet,
     pub(super) bytes: Vec<u8>,
+    /// The work that topic matches have done since this was last reset.
+    pub steps: usize,
 }
 
 /// A set of nodes that is cleared in O(1): a node is in it if it bears the current round.

@@ -1,7 +1,8 @@
 //! The topic exchange: keys are words between dots. In a binding, `*` is one word and `#` any number.
 //!
 //! The patterns form a trie, and a key walks all the paths that fit it side by side, a word at a
-//! time. No node is among the states twice, so many `#` cause no backtracking.
+//! time. No node is among the states twice, so many `#` cause no backtracking. A match that
+//! takes more than `MATCH_STEPS_MAX` all the same is given up, and finds nothing.
 
 use std::hash::Hash;
 
@@ -9,6 +10,7 @@ use super::Scratch;
 use super::destinations::Destinations;
 use super::scratch::NodeSet;
 use super::trie::{NodeId, Payload, Trie};
+use crate::limits::MATCH_STEPS_MAX;
 
 pub struct Topic<D>(Trie<State<D>>);
 
@@ -64,7 +66,8 @@ impl<D: Copy + Eq + Hash> Topic<D> {
     }
 
     pub fn matches(&self, key: &[u8], scratch: &mut Scratch, found: &mut Vec<D>) {
-        let Scratch { nodes: states, next_nodes: next_states, seen, .. } = scratch;
+        let Scratch { nodes: states, next_nodes: next_states, seen, steps, .. } = scratch;
+        let steps_max = *steps + MATCH_STEPS_MAX;
         let (mut states, mut next_states) = (states, next_states);
         seen.clear();
         states.clear();
@@ -90,7 +93,8 @@ impl<D: Copy + Eq + Hash> Topic<D> {
                     self.enter(child, next_states, seen);
                 }
             }
-            if next_states.is_empty() {
+            *steps += states.len();
+            if next_states.is_empty() || *steps > steps_max {
                 return;
             }
             std::mem::swap(&mut states, &mut next_states);

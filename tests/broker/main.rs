@@ -8,6 +8,7 @@ mod support;
 
 mod acknowledgements;
 mod bindings;
+mod budgets;
 mod channels;
 mod confirms;
 mod consistent_hash;
