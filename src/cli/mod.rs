@@ -111,6 +111,8 @@ fn start_logging(options: &Options) {
     let levels = Targets::new().with_default(options.log_level).with_target("glommio::sys::uring", LevelFilter::OFF);
     let logs =
         tracing_subscriber::fmt().with_max_level(options.log_level).with_target(false).with_writer(std::io::stderr);
+    // A line that can't be written would be reported on the same stream, with a panic.
+    let logs = logs.log_internal_errors(false);
     match options.log_format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).finish().with(levels).init(),
         LogFormat::Json => logs.json().finish().with(levels).init(),

@@ -1,9 +1,11 @@
 //! What the system around the broker may do to its files, as the manual pages describe it.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::symlink;
+use std::process::Stdio;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
 use crate::files::with_extension;
@@ -38,4 +40,16 @@ fn a_limit_on_the_size_of_files_is_a_full_disk(broker: &mut Broker) {
     prlimit(pid, Resource::Fsize, usual).unwrap();
     while publisher.reply() != Reply::Unblocked {}
     assert!(drain(broker, &queue).starts_with(&list(0..10)));
+}
+
+#[apply(on_shardmq)]
+fn a_log_line_that_cannot_be_written_is_dropped(broker: &mut Broker) {
+    broker.stop();
+    let mut child = broker.command(1).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("listening")));
+    drop(lines);
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    assert!(child.wait().unwrap().success());
+    broker.start(1, &[]);
 }
