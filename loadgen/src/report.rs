@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
 
-use crate::settings::{Load, Settings};
+use crate::settings::{Load, Settings, Wait};
 
 /// A thread that is busy for more of the time than this may be what limits the rate.
 const SATURATED: f64 = 0.9;
@@ -131,7 +131,11 @@ impl Row {
     }
 
     fn is_behind(&self) -> bool {
-        self.median.rate < ON_PACE * (self.settings.rate * self.settings.copies()) as f64
+        let Figures { rate, seconds, .. } = self.median;
+        // A run goes on after its last publish for as long as messages wait.
+        let waits = self.settings.wait != Wait::None;
+        let publishing = if waits { 1.0 - self.settings.max_wait.as_secs_f64() / seconds } else { 1.0 };
+        rate < ON_PACE * publishing * (self.settings.rate * self.settings.copies()) as f64
     }
 
     fn notes(&self) -> impl Iterator<Item = String> {
