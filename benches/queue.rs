@@ -127,7 +127,7 @@ fn rounds(criterion: &mut Criterion) {
             ("in runs", ROUND, ROUND, &[Outcome::Ack][..]),
             ("published singly", 1, ROUND, &[Outcome::Ack]),
             ("settled singly", ROUND, 1, &[Outcome::Ack]),
-            ("requeued once", ROUND, ROUND, &[Outcome::Requeue, Outcome::Ack]),
+            ("requeued once", ROUND, ROUND, &[Outcome::Requeue(shardmq::model::Return::Failed), Outcome::Ack]),
         ] {
             let (mut rig, records) = (Rig::new(consumers), records(published_at_once));
             let arrival = Arrival {

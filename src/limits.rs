@@ -124,6 +124,10 @@ pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;
 /// A refused dead letter is offered again after a pause that doubles between these bounds.
 pub const RETRY_MIN_MS: u64 = 1;
 pub const RETRY_MAX_MS: u64 = 1_000;
+/// How long before its time a waiting message is read from disk: enough for thousands of small reads.
+pub const LEAD_MS: u64 = 1_000;
+/// Messages that may wait for their busy groups while later ones pass: 5 MiB of bookkeeping.
+pub const GROUP_LOOK_AHEAD: usize = 100_000;
 /// RabbitMQ's default for quorum queues.
 pub const DELIVERY_LIMIT: u32 = 20;
 

@@ -15,7 +15,7 @@ use super::messages::{ContentView, Cut, Encoding};
 use super::{figures, queues};
 use crate::catalog::{Catalog, Change, Resource, Right};
 use crate::limits::BROWSE_MESSAGES_MAX;
-use crate::model::{Millis, QueueId, Record};
+use crate::model::{Millis, QueueId, QueueType, Record};
 use crate::queue::{Destination, Glimpse, Move, Obstacle, Page};
 use crate::shard::{Shard, Tell};
 
@@ -157,7 +157,11 @@ pub(super) async fn retry(call: Call) -> Answer {
 async fn carry_out(call: &Call, destination: Destination, wish: MoveWish) -> Answer {
     let check = |catalog: &Catalog| {
         require(call, catalog, Right::Write, Resource::exchange(&call.target.vhost, b""))?;
-        queue_for(call, catalog, Right::Read)
+        let source = queue_for(call, catalog, Right::Read)?;
+        if found(catalog.queue(source))?.spec.kind() == QueueType::Stream {
+            return Err(Failure::bad_request("messages can't be taken out of a stream"));
+        }
+        Ok(source)
     };
     let source = call.read(check)?;
     let chosen = wish.ids.map(|ids| ids.iter().map(|id| id.0).collect());

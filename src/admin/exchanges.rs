@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, done, found, short, stored};
 use super::failure::Answer;
+use super::figures;
 use super::json::{Fields, Name, loose};
 use crate::amqp::method::{ExchangeDeclare, ExchangeDelete};
 use crate::catalog::{Catalog, Exchange, ExchangeSpec};
+use crate::model::QueueId;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,23 +52,40 @@ struct ExchangeView {
     definition: ExchangeDefinition,
     #[serde(skip_serializing_if = "Option::is_none")]
     policy: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    messages_delayed: Option<u64>,
+    #[serde(skip)]
+    delay_queue: Option<QueueId>,
 }
 
-fn view(catalog: &Catalog, Exchange { spec, vhost, .. }: &Exchange) -> ExchangeView {
+fn view(catalog: &Catalog, Exchange { spec, vhost, delay_queue, .. }: &Exchange) -> ExchangeView {
     let policy = catalog.policy_of_exchange(*vhost, &spec.name).map(|policy| Name::from(&policy.name));
-    ExchangeView { definition: ExchangeDefinition::of(spec), policy }
+    ExchangeView { definition: ExchangeDefinition::of(spec), policy, messages_delayed: None, delay_queue: *delay_queue }
+}
+
+async fn count_delayed(call: &Call, views: &mut [ExchangeView]) {
+    let queues: Vec<QueueId> = views.iter().filter_map(|view| view.delay_queue).collect();
+    let reports = figures::of_queues(&call.broker, &queues).await;
+    for (view, report) in views.iter_mut().filter(|view| view.delay_queue.is_some()).zip(reports) {
+        view.messages_delayed = report.map(|report| report.gauges.delayed + report.gauges.ready);
+    }
 }
 
 pub(super) async fn list(call: Call) -> Answer {
-    let catalog = call.broker.catalog();
-    let scope = call.scope(&catalog)?;
-    let mut exchanges: Vec<_> = catalog.exchanges().filter(|exchange| scope.contains(&exchange.vhost)).collect();
-    let page = call.listing.narrow(&mut exchanges, |exchange| (&exchange.spec.vhost, &exchange.spec.name))?;
-    call.listing.finish(exchanges.into_iter().map(|exchange| view(&catalog, exchange)).collect(), page)
+    let (mut views, page) = call.read(|catalog| {
+        let scope = call.scope(catalog)?;
+        let mut exchanges: Vec<_> = catalog.exchanges().filter(|exchange| scope.contains(&exchange.vhost)).collect();
+        let page = call.listing.narrow(&mut exchanges, |exchange| (&exchange.spec.vhost, &exchange.spec.name))?;
+        Ok((exchanges.into_iter().map(|exchange| view(catalog, exchange)).collect::<Vec<_>>(), page))
+    })?;
+    count_delayed(&call, &mut views).await;
+    call.listing.finish(views, page)
 }
 
 pub(super) async fn show(call: Call) -> Answer {
-    call.read(|catalog| call.listing.one(view(catalog, find(&call, catalog, &call.target.name)?)))
+    let mut view = call.read(|catalog| Ok(view(catalog, find(&call, catalog, &call.target.name)?)))?;
+    count_delayed(&call, std::slice::from_mut(&mut view)).await;
+    call.listing.one(view)
 }
 
 pub(super) async fn declare(call: Call) -> Answer {

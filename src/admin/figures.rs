@@ -59,8 +59,8 @@ pub(super) struct Totals {
 
 impl Totals {
     pub fn add(&mut self, report: &QueueReport) {
-        let Gauges { ready, unacknowledged, consumers } = report.gauges;
-        self.depth.add(ready, unacknowledged);
+        let Gauges { ready, unacknowledged, delayed, consumers } = report.gauges;
+        self.depth.add(ready, unacknowledged, delayed);
         self.message_stats.add(&report.counters, QUEUE_COUNTERS);
         self.consumers += consumers;
     }
@@ -71,11 +71,13 @@ pub(super) struct Depth {
     messages: u64,
     messages_ready: u64,
     messages_unacknowledged: u64,
+    messages_delayed: u64,
 }
 
 impl Depth {
-    pub fn add(&mut self, ready: u64, unacknowledged: u64) {
-        self.messages += ready + unacknowledged;
+    pub fn add(&mut self, ready: u64, unacknowledged: u64, delayed: u64) {
+        self.messages += ready + unacknowledged + delayed;
+        self.messages_delayed += delayed;
         self.messages_ready += ready;
         self.messages_unacknowledged += unacknowledged;
     }

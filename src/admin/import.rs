@@ -257,7 +257,6 @@ impl Plan {
             _ if name.starts_with("amq.") && !server_named => {
                 return self.leave_out(Kind::Queue, &vhost, &name, "the name is reserved");
             }
-            Some(kind) if kind == "stream".into() => return self.leave_out(Kind::Queue, &vhost, &name, "no streams"),
             None if becomes_quorum => arguments.push(TYPE, "quorum"),
             _ => {}
         }

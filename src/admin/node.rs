@@ -24,11 +24,13 @@ pub(super) const RABBITMQ_VERSION: &str = "4.2.0";
 pub(super) const PRODUCT_NAME: &str = env!("CARGO_PKG_NAME");
 pub(super) const PRODUCT_VERSION: &str = env!("CARGO_PKG_VERSION");
 
-const EXCHANGE_TYPES: [&str; 5] = ["direct", "fanout", "headers", "topic", "x-consistent-hash"];
+const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
 /// Those of RabbitMQ's flags whose promise to clients holds here.
-const FEATURE_FLAGS: [(&str, &str); 3] = [
+const FEATURE_FLAGS: [(&str, &str); 5] = [
     ("implicit_default_bindings", "The default exchange reaches every queue by its name"),
     ("quorum_queue", "Queues can have the type quorum"),
+    ("stream_filtering", "Consumers of a stream can filter it"),
+    ("stream_queue", "Queues can have the type stream"),
     ("virtual_host_metadata", "Virtual hosts have a description and tags"),
 ];
 
@@ -64,7 +66,7 @@ impl Shards {
         for report in &self.0 {
             let counters = [Received, Delivered, Fetched, FetchedNothing, Redelivered, Acknowledged];
             totals.message_stats.add(&report.counters, counters);
-            totals.depth.add(report.ready, report.unacknowledged);
+            totals.depth.add(report.ready, report.unacknowledged, report.delayed);
             totals.consumers += report.consumers;
         }
         totals

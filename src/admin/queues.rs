@@ -30,19 +30,15 @@ impl QueueDefinition {
     /// Always names its type, so that it means the same whatever the default is.
     pub fn of(spec: &QueueSpec) -> Self {
         let others = spec.arguments.as_table().iter().filter(|(key, _)| *key != TYPE.as_bytes());
-        let arguments = Fields(others.chain([(TYPE.as_bytes(), type_name(spec).into())]).collect());
+        let arguments = Fields(others.chain([(TYPE.as_bytes(), spec.kind().name().into())]).collect());
         let QueueSpec { ref name, ref vhost, durable, auto_delete, .. } = *spec;
         Self { name: name.into(), vhost: vhost.into(), durable, auto_delete, arguments }
     }
 }
 
-fn type_name(spec: &QueueSpec) -> &'static str {
-    if spec.kind() == QueueType::Quorum { "quorum" } else { "classic" }
-}
-
-/// Direct reply-to works by queues that nobody has declared.
+/// Direct reply-to and delays work by queues that nobody has declared.
 pub(super) fn is_shown(queue: &QueueEntry) -> bool {
-    !queue.spec.is_for_replies()
+    !queue.spec.is_hidden()
 }
 
 /// The queue in the path.
@@ -80,13 +76,14 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
         let (queue, report, mut totals) = (catalog.queue(id)?, report?, Totals::default());
         totals.add(&report);
         let [policy, operator_policy] = catalog.policies_of(queue).map(|policy| Some(Name::from(&policy?.name)));
-        let delivery_limit = || match catalog.settings_of(queue).delivery_limit {
+        let settings = catalog.settings_of(queue);
+        let delivery_limit = || match settings.delivery_limit {
             Some(DeliveryLimit::Always(limit) | DeliveryLimit::IfRouted(limit)) => limit.into(),
             None => "unlimited".into(),
         };
         Some(QueueView {
             definition: QueueDefinition::of(&queue.spec),
-            r#type: type_name(&queue.spec),
+            r#type: queue.spec.kind().name(),
             exclusive: queue.spec.owner.is_some(),
             node: call.api.node.clone(),
             shard: id.shard.index(),
@@ -94,7 +91,7 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
             policy,
             operator_policy,
             effective_policy_definition: Fields(catalog.effective_definition(queue)),
-            delivery_limit: (queue.spec.kind() == QueueType::Quorum).then(delivery_limit),
+            delivery_limit: (settings.kind == QueueType::Quorum || settings.retry.is_some()).then(delivery_limit),
             consumers: totals.consumers,
             memory: report.memory_bytes,
             depth: totals.depth,

@@ -9,9 +9,10 @@ use super::failure::{Answer, Failure};
 use super::json::{Name, object};
 use super::messages::PropertiesView;
 use super::{exchanges, queues};
+use crate::amqp::{TableBuf, Value};
 use crate::catalog::{COPY_HEADERS, Catalog, Destination, Hop, Router, carbon_copies};
 use crate::limits::CARBON_COPIES_MAX;
-use crate::model::QueueId;
+use crate::model::{DELAY_HEADER, QueueId, delay_ms};
 
 #[derive(Deserialize)]
 struct Question {
@@ -44,7 +45,11 @@ fn view(catalog: &Catalog, hop: Hop) -> Option<HopView> {
 pub(super) async fn trace(call: Call) -> Answer {
     let Question { routing_key, properties } = call.body()?;
     let properties = PropertiesView::deserialize(properties).map_err(Failure::bad_request)?;
-    let properties = properties.properties();
+    let mut properties = properties.properties();
+    // A delayed message is asked about for where it goes in the end.
+    let due =
+        delay_ms(&properties).and(properties.headers).map(|headers| headers.with_only(DELAY_HEADER, Value::I64(0)));
+    properties.headers = due.as_ref().map(TableBuf::as_table).or(properties.headers);
     let copies = COPY_HEADERS.map(|name| properties.headers.unwrap_or_default().get(name)).map(carbon_copies);
     let keys: Vec<_> = [routing_key.as_bytes()].into_iter().chain(copies.into_iter().flatten()).collect();
     if keys.len() > 1 + CARBON_COPIES_MAX {

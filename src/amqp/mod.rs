@@ -8,6 +8,7 @@ pub mod method;
 mod properties;
 mod reply;
 mod table;
+pub mod terms;
 
 pub use field::{DecodeError, LongStr};
 pub use frame::{

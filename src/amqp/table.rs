@@ -201,6 +201,13 @@ impl<'a> Table<'a> {
     pub fn to_buf(self) -> TableBuf {
         TableBuf(self.0.to_vec())
     }
+
+    /// A copy that ends with this entry, and has no other under its key.
+    pub fn with_only(self, key: &str, value: Value<'_>) -> TableBuf {
+        let mut table = TableBuf(Vec::with_capacity(self.0.len() + key.len() + 16));
+        self.iter().filter(|(other, _)| *other != key.as_bytes()).for_each(|(other, value)| table.push(other, value));
+        table.with(key, value)
+    }
 }
 
 impl<'a> Field<'a> for Table<'a> {

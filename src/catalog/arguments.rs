@@ -1,14 +1,14 @@
-//! The arguments of queues and consumers: which are valid, which a redeclaration must repeat, and
+//! The arguments of queues: which are valid, which a redeclaration must repeat, and
 //! what they mean. The order of each list is the order in which RabbitMQ complains.
 
 use std::collections::BTreeSet;
 
 use super::QueueSpec;
-use super::equivalence::check_argument;
-use super::terms::{check_name_argument, plain, type_name};
-use crate::amqp::{Exception, ReplyCode, Table, Value};
+use super::equivalence::{check_argument, check_name_argument};
+use crate::amqp::terms::{plain, type_name};
+use crate::amqp::{Exception, ReplyCode, Table, TableBuf, Value};
 use crate::limits::{DELIVERY_LIMIT, TTL_MAX_MS};
-use crate::model::{DeadLetterRoute, DeliveryLimit, Overflow, QueueSettings, QueueType};
+use crate::model::{DeadLetterRoute, DeliveryLimit, Overflow, QueueSettings, QueueType, Retry, Return};
 
 const TYPE: &str = "x-queue-type";
 const EXPIRES: &str = "x-expires";
@@ -21,7 +21,12 @@ const MAX_PRIORITY: &str = "x-max-priority";
 const OVERFLOW: &str = "x-overflow";
 const SINGLE_ACTIVE_CONSUMER: &str = "x-single-active-consumer";
 const DELIVERY_LIMIT_KEY: &str = "x-delivery-limit";
-const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
+pub(super) const CONSUMER_TIMEOUT: &str = "x-consumer-timeout";
+const RETRY_TYPE: &str = "x-delayed-retry-type";
+const RETRY_MIN: &str = "x-delayed-retry-min";
+const RETRY_MAX: &str = "x-delayed-retry-max";
+const GROUP_HEADER: &str = "x-group-header";
+const MAX_AGE: &str = "x-max-age";
 // These tune RabbitMQ's storage and clustering. They are checked and compared, and change nothing here.
 const DEAD_LETTER_STRATEGY: &str = "x-dead-letter-strategy";
 const IN_MEMORY_LENGTH: &str = "x-max-in-memory-length";
@@ -31,18 +36,24 @@ const VERSION: &str = "x-queue-version";
 const GROUP_SIZE: &str = "x-quorum-initial-group-size";
 const MASTER_LOCATOR: &str = "x-queue-master-locator";
 const LEADER_LOCATOR: &str = "x-queue-leader-locator";
+const SEGMENT_BYTES: &str = "x-stream-max-segment-size-bytes";
+const FILTER_BYTES: &str = "x-stream-filter-size-bytes";
+const CLUSTER_SIZE: &str = "x-initial-cluster-size";
 
 #[rustfmt::skip]
 const CLASSIC_KEYS: &[&str] = &[
     EXPIRES, MESSAGE_TTL, DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, MAX_LENGTH, MAX_LENGTH_BYTES, MAX_PRIORITY, OVERFLOW,
-    MODE, VERSION, SINGLE_ACTIVE_CONSUMER, TYPE, MASTER_LOCATOR, LEADER_LOCATOR,
+    MODE, VERSION, SINGLE_ACTIVE_CONSUMER, TYPE, MASTER_LOCATOR, LEADER_LOCATOR, RETRY_TYPE, RETRY_MIN, RETRY_MAX,
+    GROUP_HEADER, DELIVERY_LIMIT_KEY,
 ];
 #[rustfmt::skip]
 const QUORUM_KEYS: &[&str] = &[
     DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY, DEAD_LETTER_STRATEGY, EXPIRES, MAX_LENGTH, MAX_LENGTH_BYTES, IN_MEMORY_LENGTH,
     IN_MEMORY_BYTES, OVERFLOW, SINGLE_ACTIVE_CONSUMER, TYPE, GROUP_SIZE, DELIVERY_LIMIT_KEY, MESSAGE_TTL, LEADER_LOCATOR,
+    RETRY_TYPE, RETRY_MIN, RETRY_MAX, GROUP_HEADER,
 ];
-const STREAM_KEYS: &[&str] = &["x-max-age", "x-stream-max-segment-size-bytes", "x-initial-cluster-size"];
+const STREAM_KEYS: &[&str] =
+    &[MAX_LENGTH_BYTES, TYPE, MAX_AGE, SEGMENT_BYTES, FILTER_BYTES, CLUSTER_SIZE, LEADER_LOCATOR];
 
 /// Says what is wrong with a value.
 type Rule = fn(Value<'_>) -> Result<(), String>;
@@ -67,6 +78,19 @@ const RULES: &[(&str, Rule)] = &[
     (LEADER_LOCATOR, |value| {
         one_of(value, &["client-local", "balanced", "random", "least-leaders"], "invalid_queue_locator_arg")
     }),
+    (RETRY_TYPE, |value| one_of(value, &["disabled", "all", "failed", "returned"], "invalid_delayed_retry_type")),
+    (RETRY_MIN, |value| positive(value).and_then(ttl)),
+    (RETRY_MAX, |value| positive(value).and_then(ttl)),
+    (GROUP_HEADER, |value| {
+        string(value)?;
+        require(value.as_str().is_some_and(|name| (1..=255).contains(&name.len())), "invalid_header_name".to_owned())
+    }),
+    (MAX_AGE, |value| age_ms(value).map(drop)),
+    (SEGMENT_BYTES, |value| natural(value).map(drop)),
+    (FILTER_BYTES, |value| {
+        natural(value).and_then(|n| require((16..=255).contains(&n), format!("{{out_of_range,{n}}}")))
+    }),
+    (CLUSTER_SIZE, |value| positive(value).map(drop)),
 ];
 
 fn require(condition: bool, complaint: String) -> Result<(), String> {
@@ -77,11 +101,11 @@ fn unacceptable(value: Value<'_>) -> String {
     format!("{{unacceptable_type,{}}}", type_name(value))
 }
 
-fn integer(value: Value<'_>) -> Result<i64, String> {
+pub(super) fn integer(value: Value<'_>) -> Result<i64, String> {
     value.as_integer().ok_or_else(|| format!("\"expected integer, got {}\"", type_name(value)))
 }
 
-fn natural(value: Value<'_>) -> Result<u64, String> {
+pub(super) fn natural(value: Value<'_>) -> Result<u64, String> {
     integer(value).and_then(|number| u64::try_from(number).map_err(|_| format!("{{value_negative,{number}}}")))
 }
 
@@ -93,6 +117,18 @@ fn ttl(ms: u64) -> Result<(), String> {
     require(ms <= TTL_MAX_MS, format!("{{value_too_large,{ms}}}"))
 }
 
+/// A number and a unit, such as `7D`.
+pub(super) fn age_ms(value: Value<'_>) -> Result<u64, String> {
+    const DAY: u64 = 86_400;
+    let seconds = string(value)?.split_last().and_then(|(unit, number)| {
+        let units = [(b's', 1), (b'm', 60), (b'h', 3_600), (b'D', DAY), (b'M', 30 * DAY), (b'Y', 365 * DAY)];
+        let number: u64 = str::from_utf8(number).ok()?.parse().ok().filter(|&number| number > 0)?;
+        Some(number.saturating_mul(units.into_iter().find(|(name, _)| name == unit)?.1))
+    });
+    // A thousand years are as good as more, and can be added to a time.
+    seconds.map(|seconds| seconds.min(1_000 * 365 * DAY) * 1_000).ok_or_else(|| "invalid_max_age".to_owned())
+}
+
 fn string(value: Value<'_>) -> Result<&[u8], String> {
     if let Value::String(bytes) = value { Ok(bytes) } else { Err(unacceptable(value)) }
 }
@@ -102,13 +138,13 @@ fn one_of(value: Value<'_>, choices: &[&str], complaint: &str) -> Result<(), Str
     require(choices.iter().any(|choice| choice.as_bytes() == text), complaint.to_owned())
 }
 
-fn invalid(spec: &QueueSpec, key: &str, complaint: &str) -> Exception {
+pub(super) fn invalid(spec: &QueueSpec, key: &str, complaint: &str) -> Exception {
     ReplyCode::PreconditionFailed.because(format!("invalid arg '{key}' for {}: {complaint}", spec.resource()))
 }
 
-fn foreign(spec: &QueueSpec, key: &str) -> Exception {
-    let module = if kind(spec) == QueueType::Quorum { "rabbit_quorum_queue" } else { "rabbit_classic_queue" };
-    ReplyCode::PreconditionFailed.because(format!("invalid arg '{key}' for {} of queue type {module}", spec.resource()))
+pub(super) fn foreign(spec: &QueueSpec, key: &str) -> Exception {
+    let (queue, kind) = (spec.resource(), kind(spec).name());
+    ReplyCode::PreconditionFailed.because(format!("invalid arg '{key}' for {queue} of queue type rabbit_{kind}_queue"))
 }
 
 fn get<'a>(spec: &'a QueueSpec, key: &str) -> Option<Value<'a>> {
@@ -118,20 +154,31 @@ fn get<'a>(spec: &'a QueueSpec, key: &str) -> Option<Value<'a>> {
 }
 
 pub(super) fn kind(spec: &QueueSpec) -> QueueType {
-    if get(spec, TYPE) == Some("quorum".into()) { QueueType::Quorum } else { QueueType::Classic }
+    let name = get(spec, TYPE).and_then(Value::as_str);
+    [QueueType::Quorum, QueueType::Stream, QueueType::Delay]
+        .into_iter()
+        .find(|kind| Some(kind.name()) == name)
+        .unwrap_or_default()
+}
+
+pub(super) fn of_kind(kind: QueueType) -> TableBuf {
+    TableBuf::default().with(TYPE, kind.name())
 }
 
 fn keys(spec: &QueueSpec) -> &'static [&'static str] {
-    if kind(spec) == QueueType::Quorum { QUORUM_KEYS } else { CLASSIC_KEYS }
+    match kind(spec) {
+        QueueType::Classic | QueueType::Delay => CLASSIC_KEYS,
+        QueueType::Quorum => QUORUM_KEYS,
+        QueueType::Stream => STREAM_KEYS,
+    }
 }
 
 pub(super) fn check_server_named(spec: &QueueSpec) -> Result<(), Exception> {
-    if kind(spec) == QueueType::Quorum {
-        return Err(
-            ReplyCode::PreconditionFailed.because("Cannot declare a server-named queue for type rabbit_quorum_queue")
-        );
+    match kind(spec) {
+        QueueType::Classic => Ok(()),
+        other => Err(ReplyCode::PreconditionFailed
+            .because(format!("Cannot declare a server-named queue for type rabbit_{}_queue", other.name()))),
     }
-    Ok(())
 }
 
 /// Checks a new queue.
@@ -140,7 +187,8 @@ pub(super) fn check(spec: &QueueSpec) -> Result<(), Exception> {
     check_name_argument(spec.resource(), arguments, DEAD_LETTER_EXCHANGE)?;
     if let Some(value) = get(spec, TYPE) {
         let complaint = format!("\"unsupported queue type '{}'\"", plain(value));
-        one_of(value, &["classic", "quorum"], &complaint).map_err(|complaint| invalid(spec, TYPE, &complaint))?;
+        one_of(value, &["classic", "quorum", "stream"], &complaint)
+            .map_err(|complaint| invalid(spec, TYPE, &complaint))?;
     }
     for &(key, rule) in RULES.iter().filter(|(key, _)| keys.contains(key)) {
         let Some(value) = arguments.get(key) else { continue };
@@ -156,13 +204,25 @@ pub(super) fn check(spec: &QueueSpec) -> Result<(), Exception> {
         }
     }
     for key in arguments.iter().filter_map(|(key, _)| str::from_utf8(key).ok()).collect::<BTreeSet<_>>() {
-        if !keys.contains(&key) && [CLASSIC_KEYS, QUORUM_KEYS, STREAM_KEYS].iter().any(|known| known.contains(&key)) {
+        // A classic queue counts deliveries only for its retries.
+        let is_uncounted = key == DELIVERY_LIMIT_KEY && kind(spec) == QueueType::Classic && retry(arguments).is_none();
+        if is_uncounted
+            || !keys.contains(&key) && [CLASSIC_KEYS, QUORUM_KEYS, STREAM_KEYS].iter().any(|known| known.contains(&key))
+        {
             return Err(foreign(spec, key));
         }
     }
+    check_retry(arguments).map_err(|(key, complaint)| invalid(spec, key, complaint))?;
+    if arguments.get(GROUP_HEADER).is_some() && arguments.get(MAX_PRIORITY).is_some() {
+        return Err(invalid(
+            spec,
+            GROUP_HEADER,
+            "priorities would reorder a group, so it can't go with 'x-max-priority'",
+        ));
+    }
     let properties =
         [(spec.auto_delete, "auto-delete"), (spec.owner.is_some(), "exclusive-owner"), (!spec.durable, "non-durable")];
-    match properties.into_iter().find(|(has, _)| *has && kind(spec) == QueueType::Quorum) {
+    match properties.into_iter().find(|(has, _)| *has && kind(spec) != QueueType::Classic) {
         Some((_, name)) => {
             Err(ReplyCode::PreconditionFailed.because(format!("invalid property '{name}' for {}", spec.resource())))
         }
@@ -171,21 +231,32 @@ pub(super) fn check(spec: &QueueSpec) -> Result<(), Exception> {
 }
 
 pub(super) fn check_equivalent(received: &QueueSpec, current: &QueueSpec) -> Result<(), Exception> {
+    // One that has no retries has no limit, and is as RabbitMQ's are.
+    let counts = kind(current) != QueueType::Classic || get(current, RETRY_TYPE).is_some();
     keys(current)
         .iter()
+        .filter(|&&key| counts || key != DELIVERY_LIMIT_KEY)
         .try_for_each(|key| check_argument(current.resource(), key, get(received, key), get(current, key)))
 }
 
-/// Checks the arguments of `basic.consume`. Returns the consumer's priority and its timeout.
-pub fn check_consumer_arguments(queue: &QueueSpec, arguments: Table<'_>) -> Result<(i64, Option<u64>), Exception> {
-    let priority = arguments
-        .get("x-priority")
-        .map_or(Ok(0), integer)
-        .map_err(|complaint| invalid(queue, "x-priority", &complaint))?;
-    if arguments.get("x-stream-offset").is_some() {
-        return Err(foreign(queue, "x-stream-offset"));
+/// Whether the arguments for retries fit together. If not: which one is to blame, and why.
+pub(super) fn check_retry(arguments: Table<'_>) -> Result<(), (&'static str, &'static str)> {
+    let [min, max] = [RETRY_MIN, RETRY_MAX].map(|key| arguments.get(key).and_then(Value::as_integer));
+    if min.is_none() && arguments.get(RETRY_TYPE).is_some_and(|kind| kind != "disabled".into()) {
+        return Err((RETRY_TYPE, "it needs a 'delayed-retry-min'"));
     }
-    Ok((priority, arguments.get(CONSUMER_TIMEOUT).and_then(|value| natural(value).ok())))
+    if min.zip(max).is_some_and(|(min, max)| max < min) { Err((RETRY_MAX, "it is below the minimum")) } else { Ok(()) }
+}
+
+fn retry(arguments: Table<'_>) -> Option<Retry> {
+    let only = match arguments.get(RETRY_TYPE)?.as_str()? {
+        "all" => None,
+        "failed" => Some(Return::Failed),
+        "returned" => Some(Return::Released),
+        _ => return None,
+    };
+    let [min_ms, max_ms] = [RETRY_MIN, RETRY_MAX].map(|key| natural(arguments.get(key)?).ok());
+    Some(Retry { only, min_ms: min_ms?, max_ms: max_ms.or(min_ms)? })
 }
 
 pub(super) fn check_value(key: &str, value: Value<'_>) -> Result<(), String> {
@@ -194,7 +265,18 @@ pub(super) fn check_value(key: &str, value: Value<'_>) -> Result<(), String> {
 
 /// Whether a policy may give the argument although it changes nothing.
 pub(super) fn is_inert(key: &str) -> bool {
-    [DEAD_LETTER_STRATEGY, IN_MEMORY_LENGTH, IN_MEMORY_BYTES, MODE, VERSION, LEADER_LOCATOR].contains(&key)
+    [
+        DEAD_LETTER_STRATEGY,
+        IN_MEMORY_LENGTH,
+        IN_MEMORY_BYTES,
+        MODE,
+        VERSION,
+        LEADER_LOCATOR,
+        SEGMENT_BYTES,
+        FILTER_BYTES,
+        CLUSTER_SIZE,
+    ]
+    .contains(&key)
 }
 
 /// The meaning of checked `arguments`: the queue's own, and those of its policies.
@@ -202,17 +284,26 @@ pub(super) fn settings(spec: &QueueSpec, arguments: Table<'_>) -> QueueSettings 
     let kind = kind(spec);
     let number = |key| natural(arguments.get(key)?).ok();
     let name = |key| string(arguments.get(key)?).ok().map(Box::from);
+    let bare = QueueSettings { kind, stored: spec.durable, ..QueueSettings::default() };
+    if kind == QueueType::Delay {
+        let route = DeadLetterRoute { exchange: spec.name.as_bytes().into(), routing_key: None };
+        return QueueSettings { dead_letter: Some(route), ..bare };
+    }
+    let (max_length_bytes, consumer_timeout_ms) = (number(MAX_LENGTH_BYTES), number(CONSUMER_TIMEOUT));
+    if kind == QueueType::Stream {
+        let message_ttl_ms = arguments.get(MAX_AGE).and_then(|age| age_ms(age).ok());
+        return QueueSettings { message_ttl_ms, max_length_bytes, consumer_timeout_ms, ..bare };
+    }
+    let retry = retry(arguments);
+    let counts_deliveries = kind == QueueType::Quorum || retry.is_some();
     let dead_letter =
         name(DEAD_LETTER_EXCHANGE).map(|exchange| DeadLetterRoute { exchange, routing_key: name(DEAD_LETTER_KEY) });
     QueueSettings {
-        paused: false,
-        kind,
-        stored: spec.durable,
         auto_delete: spec.auto_delete,
         message_ttl_ms: number(MESSAGE_TTL),
         expires_ms: number(EXPIRES),
         max_length: number(MAX_LENGTH),
-        max_length_bytes: number(MAX_LENGTH_BYTES),
+        max_length_bytes,
         overflow: match arguments.get(OVERFLOW).and_then(Value::as_str) {
             Some("reject-publish") => Overflow::RejectPublish,
             Some("reject-publish-dlx") => Overflow::RejectPublishDlx,
@@ -222,12 +313,13 @@ pub(super) fn settings(spec: &QueueSpec, arguments: Table<'_>) -> QueueSettings 
         max_priority: number(MAX_PRIORITY).map_or(0, |max| max.max(1) as u8),
         single_active_consumer: arguments.get(SINGLE_ACTIVE_CONSUMER) == Some(Value::Bool(true)),
         delivery_limit: match arguments.get(DELIVERY_LIMIT_KEY).and_then(Value::as_integer) {
-            Some(limit) => u32::try_from(limit).ok().filter(|_| kind == QueueType::Quorum).map(DeliveryLimit::Always),
-            None => {
-                (kind == QueueType::Quorum && dead_letter.is_some()).then_some(DeliveryLimit::IfRouted(DELIVERY_LIMIT))
-            }
+            Some(limit) => u32::try_from(limit).ok().filter(|_| counts_deliveries).map(DeliveryLimit::Always),
+            None => (counts_deliveries && dead_letter.is_some()).then_some(DeliveryLimit::IfRouted(DELIVERY_LIMIT)),
         },
-        consumer_timeout_ms: number(CONSUMER_TIMEOUT),
+        consumer_timeout_ms,
         dead_letter,
+        retry,
+        group_header: arguments.get(GROUP_HEADER).and_then(Value::as_str).map(Box::from),
+        ..bare
     }
 }

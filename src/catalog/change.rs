@@ -9,6 +9,8 @@ use crate::model::{ConnectionId, QueueId, StoreId};
 #[derive(Clone, Debug)]
 pub enum Change {
     DeclareExchange(Arc<ExchangeSpec>),
+    /// A delayed exchange comes back from disk, with the queue that has its messages.
+    RestoreDelayedExchange(Arc<ExchangeSpec>, StoreId),
     DeleteExchange {
         vhost: Arc<str>,
         name: Arc<str>,
@@ -48,9 +50,13 @@ pub enum Change {
 }
 
 impl Change {
-    /// The queue that this change restores from disk, if it does.
-    pub fn stored_queue(&self) -> Option<(StoreId, &QueueSpec)> {
-        if let Self::DeclareQueue(spec) = self { Some((spec.store_id?, spec)) } else { None }
+    /// The queue that this change restores from disk, if it does, with its virtual host and its name.
+    pub fn stored_queue(&self) -> Option<(StoreId, &Arc<str>, &Arc<str>)> {
+        match self {
+            Self::DeclareQueue(spec) => Some((spec.store_id?, &spec.vhost, &spec.name)),
+            Self::RestoreDelayedExchange(spec, id) => Some((*id, &spec.vhost, &spec.name)),
+            _ => None,
+        }
     }
 }
 
@@ -93,7 +99,8 @@ impl Catalog {
 
     fn make(&mut self, change: &Change, effects: &mut Vec<Effect>) -> Result<Applied, Exception> {
         match change {
-            Change::DeclareExchange(spec) => self.declare_exchange(spec, effects),
+            Change::DeclareExchange(spec) => self.declare_exchange(spec, None, effects),
+            Change::RestoreDelayedExchange(spec, id) => self.declare_exchange(spec, Some(*id), effects),
             Change::DeleteExchange { vhost, name, if_unused } => self.delete_exchange(vhost, name, *if_unused, effects),
             Change::DeclareQueue(spec) => self.declare_queue(spec, effects),
             Change::DeleteQueue(queue) => Ok(self.delete_queue(*queue, effects)),

@@ -53,17 +53,25 @@ pub enum Definition {
         vhost: Arc<str>,
         queue: Arc<str>,
     },
+    DelayedExchange {
+        vhost: String,
+        name: String,
+        auto_delete: bool,
+        internal: bool,
+        arguments: Vec<u8>,
+        queue: StoreId,
+    },
 }
 
 impl Definition {
-    pub(super) fn of_exchange(spec: &ExchangeSpec) -> Self {
-        Self::Exchange {
-            vhost: spec.vhost.to_string(),
-            name: spec.name.to_string(),
-            kind: spec.kind.name().to_owned(),
-            auto_delete: spec.auto_delete,
-            internal: spec.internal,
-            arguments: spec.arguments.as_table().as_bytes().to_vec(),
+    /// `queue` has a delayed exchange's messages.
+    pub(super) fn of_exchange(spec: &ExchangeSpec, queue: Option<StoreId>) -> Self {
+        let (vhost, name, arguments) =
+            (spec.vhost.to_string(), spec.name.to_string(), spec.arguments.as_table().as_bytes().to_vec());
+        let ExchangeSpec { auto_delete, internal, .. } = *spec;
+        match queue {
+            Some(queue) => Self::DelayedExchange { vhost, name, auto_delete, internal, arguments, queue },
+            None => Self::Exchange { vhost, name, kind: spec.kind.name().to_owned(), auto_delete, internal, arguments },
         }
     }
 
@@ -96,7 +104,9 @@ impl Definition {
     /// What tells this definition from all others: an exchange or a queue is known by its name.
     pub fn key(&self) -> Vec<u8> {
         match self {
-            Self::Exchange { vhost, name, .. } => postcard::to_stdvec(&(0u8, vhost, name)),
+            Self::Exchange { vhost, name, .. } | Self::DelayedExchange { vhost, name, .. } => {
+                postcard::to_stdvec(&(0u8, vhost, name))
+            }
             Self::Queue { vhost, name, .. } => postcard::to_stdvec(&(1u8, vhost, name)),
             Self::Binding { .. } | Self::Pause { .. } => postcard::to_stdvec(self),
             Self::Vhost(spec) => postcard::to_stdvec(&(3u8, &spec.name)),
@@ -124,6 +134,10 @@ impl Definition {
 
     fn into_change(self) -> Option<Change> {
         let table = |entries: Vec<u8>| TableBuf::try_from(entries).ok();
+        let exchange = |vhost: String, name: String, kind, auto_delete, internal, arguments| {
+            let (vhost, name, arguments) = (vhost.into(), name.into(), table(arguments)?);
+            Some(Arc::new(ExchangeSpec { vhost, name, kind, durable: true, auto_delete, internal, arguments }))
+        };
         Some(match self {
             Self::Vhost(spec) => Change::PutVhost(spec),
             Self::User(user) => Change::PutUser(user),
@@ -133,16 +147,12 @@ impl Definition {
             Self::NoDefaultVhost => Change::DeleteVhost(DEFAULT_VHOST.into()),
             Self::NoGuest => Change::DeleteUser(GUEST.into()),
             Self::NoGuestPermission => Change::DeletePermission { vhost: DEFAULT_VHOST.into(), user: GUEST.into() },
-            Self::Exchange { vhost, name, kind, auto_delete, internal, arguments } => {
-                Change::DeclareExchange(Arc::new(ExchangeSpec {
-                    vhost: vhost.into(),
-                    name: name.into(),
-                    kind: ExchangeKind::parse(&kind)?,
-                    durable: true,
-                    auto_delete,
-                    internal,
-                    arguments: table(arguments)?,
-                }))
+            Self::Exchange { vhost, name, kind, auto_delete, internal, arguments } => Change::DeclareExchange(
+                exchange(vhost, name, ExchangeKind::parse(&kind)?, auto_delete, internal, arguments)?,
+            ),
+            Self::DelayedExchange { vhost, name, auto_delete, internal, arguments, queue } => {
+                let spec = exchange(vhost, name, ExchangeKind::Delayed, auto_delete, internal, arguments)?;
+                Change::RestoreDelayedExchange(spec, queue)
             }
             Self::Queue { vhost, name, id, auto_delete, arguments } => Change::DeclareQueue(Arc::new(QueueSpec {
                 server_named: name.starts_with("amq."),

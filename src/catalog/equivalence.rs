@@ -1,10 +1,10 @@
-//! Whether a redeclaration asks for what exists.
+//! Checks that queues and exchanges share: above all, whether a redeclaration asks for what exists.
 
 use std::fmt::Display;
 
 use super::Resource;
-use super::terms::{plain, type_name};
-use crate::amqp::{Exception, ReplyCode, Value};
+use crate::amqp::terms::{plain, type_name};
+use crate::amqp::{Exception, ReplyCode, Table, Value};
 
 pub(super) fn check_attribute<T: PartialEq + Display>(
     resource: Resource<'_>,
@@ -46,4 +46,13 @@ pub(super) fn check_argument(
 fn inequivalent(resource: Resource<'_>, name: &str, received: &str, current: &str) -> Exception {
     ReplyCode::PreconditionFailed
         .because(format!("inequivalent arg '{name}' for {resource}: received {received} but current is {current}"))
+}
+
+/// Checks that an argument which names an exchange is a string, if it is there.
+pub(super) fn check_name_argument(resource: Resource<'_>, arguments: Table<'_>, key: &str) -> Result<(), Exception> {
+    match arguments.get(key) {
+        None | Some(Value::String(_)) => Ok(()),
+        Some(other) => Err(ReplyCode::PreconditionFailed
+            .because(format!("invalid type '{}' for arg '{key}' in {resource}", type_name(other)))),
+    }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::bindings::Destination;
-use super::equivalence::{check_argument, check_attribute};
+use super::equivalence::{check_argument, check_attribute, check_name_argument};
 use super::policies::ALTERNATE_EXCHANGE;
-use super::terms::check_name_argument;
-use super::{Applied, Bindings, Catalog, Definition, Effect, Resource, VhostId};
+use super::{Applied, Bindings, Catalog, Definition, Effect, QueueSpec, Resource, VhostId};
 use crate::amqp::{Exception, ReplyCode, TableBuf};
-use crate::routing::{ExchangeKind, Matcher};
+use crate::model::{QueueId, StoreId};
+use crate::routing::{DELAYED_TYPE, ExchangeKind, Matcher};
 
 /// Name, type, and whether it is internal. The nameless one routes by the names of queues.
 const STANDARD_EXCHANGES: [(&str, ExchangeKind, bool); 8] = [
@@ -46,6 +46,8 @@ impl ExchangeSpec {
 pub struct Exchange {
     pub spec: Arc<ExchangeSpec>,
     pub vhost: VhostId,
+    /// Where a delayed exchange's messages wait.
+    pub delay_queue: Option<QueueId>,
     pub(super) alternate: Option<Box<[u8]>>,
     pub(super) matcher: Matcher<Destination>,
     pub(super) outgoing: Bindings,
@@ -101,24 +103,32 @@ impl Catalog {
     pub(super) fn declare_exchange(
         &mut self,
         spec: &Arc<ExchangeSpec>,
+        restored_queue: Option<StoreId>,
         effects: &mut Vec<Effect>,
     ) -> Result<Applied, Exception> {
         refuse_default_exchange(&spec.name)?;
         let (vhost, resource) = (self.vhost(&spec.vhost)?, spec.resource());
+        let is_delayed = spec.kind == ExchangeKind::Delayed;
         if let Some(id) = self.find_exchange(vhost, spec.name.as_bytes()) {
             let current = &self.exchange(id).spec;
             check_attribute(resource, "type", spec.kind.name(), current.kind.name())?;
             check_attribute(resource, "durable", spec.durable, current.durable)?;
             check_attribute(resource, "auto_delete", spec.auto_delete, current.auto_delete)?;
             check_attribute(resource, "internal", spec.internal, current.internal)?;
-            let [received, current] = [spec, current].map(|spec| spec.arguments.as_table().get(ALTERNATE_EXCHANGE));
-            check_argument(resource, ALTERNATE_EXCHANGE, received, current)?;
+            for key in [ALTERNATE_EXCHANGE].into_iter().chain(is_delayed.then_some(DELAYED_TYPE)) {
+                let [received, current] = [spec, current].map(|spec| spec.arguments.as_table().get(key));
+                check_argument(resource, key, received, current)?;
+            }
             return Ok(Applied { changed: false, durable: spec.durable });
         }
         resource.check_prefix()?;
         check_name_argument(resource, spec.arguments.as_table(), ALTERNATE_EXCHANGE)?;
-        self.add_exchange(vhost, spec.clone())?;
-        effects.extend(spec.durable.then(|| Effect::Store(Definition::of_exchange(spec))));
+        let id = self.add_exchange(vhost, spec.clone())?;
+        let queue =
+            is_delayed.then(|| self.add_queue(vhost, &QueueSpec::for_delays(spec, restored_queue).into(), effects));
+        let (queue, store_id) = queue.map(|queue| (queue.id, queue.store_id)).unzip();
+        self.exchange_mut(id).delay_queue = queue;
+        effects.extend(spec.durable.then(|| Effect::Store(Definition::of_exchange(spec, store_id))));
         Ok(Applied { changed: true, durable: spec.durable })
     }
 
@@ -150,21 +160,30 @@ impl Catalog {
             let Some(exchange) = self.exchanges.get(id.0 as usize) else { continue };
             let bindings: Bindings = exchange.outgoing.union(&exchange.incoming).cloned().collect();
             doomed.extend(bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)));
-            let Exchange { spec, vhost, .. } = self.exchanges.remove(id.0 as usize);
+            let Exchange { spec, vhost, delay_queue, .. } = self.exchanges.remove(id.0 as usize);
+            let store_id = delay_queue.map(|queue| self.remove_queue(queue, effects).store_id);
             self.vhosts[vhost.0].exchanges.remove(spec.name.as_bytes());
             self.footprint_bytes -= self.exchange_bytes(&spec);
-            effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_exchange(&spec))));
+            effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_exchange(&spec, store_id))));
         }
     }
 
-    fn add_exchange(&mut self, vhost: VhostId, spec: Arc<ExchangeSpec>) -> Result<(), Exception> {
+    fn add_exchange(&mut self, vhost: VhostId, spec: Arc<ExchangeSpec>) -> Result<ExchangeId, Exception> {
         let (matcher, alternate) =
             (Matcher::new(spec.kind, spec.arguments.as_table())?, self.alternate_of(vhost, &spec));
         let name = spec.name.clone().into();
         self.footprint_bytes += self.exchange_bytes(&spec);
-        let exchange =
-            Exchange { spec, vhost, alternate, matcher, outgoing: Bindings::new(), incoming: Bindings::new() };
-        self.vhosts[vhost.0].exchanges.insert(name, ExchangeId(self.exchanges.insert(exchange) as u32));
-        Ok(())
+        let exchange = Exchange {
+            spec,
+            vhost,
+            delay_queue: None,
+            alternate,
+            matcher,
+            outgoing: Bindings::new(),
+            incoming: Bindings::new(),
+        };
+        let id = ExchangeId(self.exchanges.insert(exchange) as u32);
+        self.vhosts[vhost.0].exchanges.insert(name, id);
+        Ok(id)
     }
 }

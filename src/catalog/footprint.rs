@@ -24,7 +24,7 @@ impl Catalog {
         }
         let what = match change {
             Change::DeclareQueue(spec)
-                if !spec.is_for_replies() && self.queue_named(self.vhost(&spec.vhost)?, &spec.name).is_none() =>
+                if !spec.is_hidden() && self.queue_named(self.vhost(&spec.vhost)?, &spec.name).is_none() =>
             {
                 "declare a queue"
             }

@@ -8,6 +8,7 @@ mod access;
 mod arguments;
 mod bindings;
 mod change;
+mod consuming;
 mod definition;
 mod dismantling;
 mod equivalence;
@@ -18,7 +19,6 @@ mod pattern;
 mod policies;
 mod queues;
 mod router;
-pub mod terms;
 mod vhosts;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,10 +29,10 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 pub use self::access::{GUEST, Permission, Right, User};
-pub use self::arguments::check_consumer_arguments;
 use self::bindings::Binding;
 pub use self::bindings::{BindingSpec, Destination, DestinationName};
 pub use self::change::{Applied, Change, Effect};
+pub use self::consuming::ConsumerArguments;
 pub use self::definition::Definition;
 pub use self::exchanges::{Exchange, ExchangeId, ExchangeSpec, refuse_default_exchange};
 pub use self::password::Password;

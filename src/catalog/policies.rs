@@ -14,10 +14,19 @@ use crate::model::{QueueSettings, QueueType};
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
-/// Limits: all that an operator policy may hold.
-const NUMERIC_KEYS: [&str; 6] =
-    ["message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit", "consumer-timeout"];
-const TEXT_KEYS: [&str; 4] = ["overflow", "dead-letter-exchange", "dead-letter-routing-key", ALTERNATE_EXCHANGE];
+const NUMERIC_KEYS: [&str; 8] = [
+    "message-ttl",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "delivery-limit",
+    "consumer-timeout",
+    "delayed-retry-min",
+    "delayed-retry-max",
+];
+const RETRY_TYPE: &str = "delayed-retry-type";
+const TEXT_KEYS: [&str; 6] =
+    ["overflow", "dead-letter-exchange", "dead-letter-routing-key", ALTERNATE_EXCHANGE, RETRY_TYPE, "max-age"];
 
 /// By whether they are operator policies, and by name.
 pub(super) type Policies = BTreeMap<(bool, Arc<str>), Arc<Policy>>;
@@ -54,13 +63,13 @@ impl Policy {
 
     /// Whether the key would change anything, in a policy of this kind.
     pub fn acts_on(&self, key: &str) -> bool {
-        NUMERIC_KEYS.contains(&key) || (!self.is_operator && TEXT_KEYS.contains(&key))
+        NUMERIC_KEYS.contains(&key) || key == RETRY_TYPE || (!self.is_operator && TEXT_KEYS.contains(&key))
     }
 
     fn check(&self) -> Result<(), String> {
         for (key, value) in self.definition.as_table().iter() {
             let key = String::from_utf8_lossy(key);
-            if !Self::knows(&key) || (self.is_operator && !NUMERIC_KEYS.contains(&&*key)) {
+            if !Self::knows(&key) || (self.is_operator && !self.acts_on(&key)) {
                 return Err(format!("'{key}' is not a recognised policy setting"));
             }
             let is_fit = match value {
@@ -74,7 +83,9 @@ impl Policy {
             };
             outcome.map_err(|complaint| format!("invalid value for '{key}': {complaint}"))?;
         }
-        Ok(())
+        let given: TableBuf = as_arguments(&self.definition).collect();
+        arguments::check_retry(given.as_table())
+            .map_err(|(key, complaint)| format!("invalid '{}': {complaint}", &key[2..]))
     }
 }
 
@@ -86,10 +97,12 @@ impl Catalog {
 
     /// The policy and the operator policy that apply to a queue.
     pub fn policies_of(&self, queue: &QueueEntry) -> [Option<&Arc<Policy>>; 2] {
-        let kind =
-            || if queue.spec.kind() == QueueType::Quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
-        let applies =
-            |to| !queue.spec.is_for_replies() && (matches!(to, ApplyTo::All | ApplyTo::Queues) || to == kind());
+        let kind = || match queue.spec.kind() {
+            QueueType::Quorum => ApplyTo::QuorumQueues,
+            QueueType::Stream => ApplyTo::Streams,
+            _ => ApplyTo::ClassicQueues,
+        };
+        let applies = |to| !queue.spec.is_hidden() && (matches!(to, ApplyTo::All | ApplyTo::Queues) || to == kind());
         [false, true].map(|is_operator| self.best_policy(queue.vhost, &queue.spec.name, is_operator, applies))
     }
 
@@ -117,7 +130,7 @@ impl Catalog {
         if definition.as_table().is_empty() {
             return arguments::settings(&queue.spec, own);
         }
-        let given = definition.as_table().iter().map(|(key, value)| ([b"x-", key].concat(), value));
+        let given = as_arguments(&definition);
         arguments::settings(
             &queue.spec,
             merged(own.iter().map(|(key, value)| (key.to_vec(), value)).chain(given)).as_table(),
@@ -181,13 +194,21 @@ impl Catalog {
     }
 }
 
+fn as_arguments(definition: &TableBuf) -> impl Iterator<Item = (Vec<u8>, Value<'_>)> {
+    definition.as_table().iter().map(|(key, value)| ([b"x-", key].concat(), value))
+}
+
 /// Of two values for a key the first stays, unless the second is a stricter limit.
 fn merged<'v>(entries: impl Iterator<Item = (Vec<u8>, Value<'v>)>) -> TableBuf {
     let mut merged: BTreeMap<Vec<u8>, Value<'v>> = BTreeMap::new();
     for (key, value) in entries {
+        let is_age = key.ends_with(b"max-age");
         let kept = merged.entry(key).or_insert(value);
+        let age_ms = |value| arguments::age_ms(value).ok().filter(|_| is_age);
+        let is_younger = age_ms(*kept).zip(age_ms(value)).is_some_and(|(kept, new)| new < kept);
         // A negative delivery limit is none, and so is the greatest.
-        if kept.as_integer().zip(value.as_integer()).is_some_and(|(kept, new)| (new as u64) < kept as u64) {
+        if is_younger || kept.as_integer().zip(value.as_integer()).is_some_and(|(kept, new)| (new as u64) < kept as u64)
+        {
             *kept = value;
         }
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::equivalence::check_attribute;
-use super::{Applied, Bindings, Catalog, Definition, Effect, Resource, VhostId, arguments};
+use super::{Applied, Bindings, Catalog, Definition, Effect, ExchangeSpec, Resource, VhostId, arguments};
 use crate::amqp::{Exception, ReplyCode, TableBuf};
 use crate::model::{ConnectionId, QueueId, QueueType, ShardId, StoreId};
 
@@ -31,9 +31,23 @@ impl QueueSpec {
         Resource::queue(&self.vhost, &self.name)
     }
 
-    /// Such a queue is hidden from operators, their policies and their limits.
-    pub fn is_for_replies(&self) -> bool {
-        self.name.starts_with(REPLY_TO)
+    /// The queue in which a delayed exchange's messages wait. It has the exchange's name, but can't be found by it.
+    pub(super) fn for_delays(exchange: &ExchangeSpec, store_id: Option<StoreId>) -> Self {
+        Self {
+            vhost: exchange.vhost.clone(),
+            name: exchange.name.clone(),
+            server_named: false,
+            durable: exchange.durable,
+            auto_delete: false,
+            owner: None,
+            arguments: arguments::of_kind(QueueType::Delay),
+            store_id,
+        }
+    }
+
+    /// Whether it is the broker's own, and so hidden from operators, their policies and their limits.
+    pub fn is_hidden(&self) -> bool {
+        self.name.starts_with(REPLY_TO) || self.kind() == QueueType::Delay
     }
 
     pub fn kind(&self) -> QueueType {
@@ -109,33 +123,42 @@ impl Catalog {
             return Ok(Applied { changed: false, durable: spec.durable });
         }
         arguments::check(spec)?;
-        let counted = usize::from(!spec.is_for_replies());
+        let counted = usize::from(!spec.is_hidden());
         if spec.store_id.is_none() && counted > 0 {
             self.check_queue_quota(vhost, &spec.name)?;
         }
-        self.queues_created += 1;
-        self.footprint_bytes += self.queue_bytes(spec);
         self.declared_queues += counted;
         self.vhosts[vhost.0].declared_queues += counted;
-
-        let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
-        let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
-        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.queues_created));
-        self.queues.insert(QueueEntry {
-            id,
-            store_id,
-            vhost,
-            spec: spec.clone(),
-            is_paused: false,
-            incoming: Bindings::new(),
-        });
+        let QueueEntry { id, store_id, .. } = *self.add_queue(vhost, spec, effects);
         self.vhosts[vhost.0].queues.insert(spec.name.clone().into(), id);
         if let Some(owner) = spec.owner {
             self.exclusive_queues.entry(owner).or_default().insert(id);
         }
-        effects.push(Effect::QueueCreated(id));
         effects.extend(spec.durable.then(|| Effect::Store(Definition::of_queue(spec, store_id))));
         Ok(Applied { changed: true, durable: spec.durable })
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        vhost: VhostId,
+        spec: &Arc<QueueSpec>,
+        effects: &mut Vec<Effect>,
+    ) -> &QueueEntry {
+        self.queues_created += 1;
+        self.footprint_bytes += self.queue_bytes(spec);
+        let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
+        let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
+        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.queues_created));
+        effects.push(Effect::QueueCreated(id));
+        let entry = QueueEntry { id, store_id, vhost, spec: spec.clone(), is_paused: false, incoming: Bindings::new() };
+        self.queues.vacant_entry().insert(entry)
+    }
+
+    pub(super) fn remove_queue(&mut self, id: QueueId, effects: &mut Vec<Effect>) -> QueueEntry {
+        let entry = self.queues.remove(id.slot as usize);
+        self.footprint_bytes -= self.queue_bytes(&entry.spec);
+        effects.push(Effect::QueueDeleted(id));
+        entry
     }
 
     pub(super) fn delete_queue(&mut self, id: QueueId, effects: &mut Vec<Effect>) -> Applied {
@@ -143,10 +166,9 @@ impl Catalog {
         let unused = bindings.iter().filter_map(|binding| self.remove_binding(binding, effects)).collect();
         self.remove_exchanges(unused, effects);
 
-        let QueueEntry { spec, vhost, store_id, is_paused, .. } = self.queues.remove(id.slot as usize);
+        let QueueEntry { spec, vhost, store_id, is_paused, .. } = self.remove_queue(id, effects);
         self.vhosts[vhost.0].queues.remove(spec.name.as_bytes());
-        let counted = usize::from(!spec.is_for_replies());
-        self.footprint_bytes -= self.queue_bytes(&spec);
+        let counted = usize::from(!spec.is_hidden());
         self.declared_queues -= counted;
         self.vhosts[vhost.0].declared_queues -= counted;
         if let Some(owner) = spec.owner
@@ -156,7 +178,6 @@ impl Catalog {
         {
             self.exclusive_queues.remove(&owner);
         }
-        effects.push(Effect::QueueDeleted(id));
         effects.extend((spec.durable && is_paused).then(|| Effect::Unstore(Definition::of_pause(&spec))));
         effects.extend(spec.durable.then(|| Effect::Unstore(Definition::of_queue(&spec, store_id))));
         Applied::CHANGED

@@ -6,8 +6,8 @@ use super::bindings::Destination;
 use super::{Catalog, Exchange, ExchangeId};
 use crate::amqp::{Properties, Value};
 use crate::limits::MATCH_STEPS_MAX;
-use crate::model::QueueId;
-use crate::routing::{ExchangeKind, Scratch};
+use crate::model::{QueueId, delay_ms};
+use crate::routing::Scratch;
 
 /// The headers whose values are further routing keys.
 pub const COPY_HEADERS: [&str; 2] = ["CC", "BCC"];
@@ -67,8 +67,11 @@ impl Router {
                     watch(Hop { from: id, to: Destination::Queue(queue), is_alternate: false });
                     queues.push(queue);
                 }
+            } else if let Some(waiting) = exchange.delay_queue.filter(|_| delay_ms(properties).is_some()) {
+                by_keys_alone = false;
+                queues.push(waiting);
             } else {
-                by_keys_alone &= !exchange.matcher.reads_properties();
+                by_keys_alone &= !exchange.matcher.reads_properties() && exchange.delay_queue.is_none();
                 self.match_keys(exchange, keys, properties);
                 let is_alternate = self.found.is_empty();
                 if let Some(alternate) = exchange.alternate.as_ref().filter(|_| is_alternate) {
@@ -108,7 +111,7 @@ impl Router {
 
     #[inline]
     fn match_keys(&mut self, exchange: &Exchange, keys: &[&[u8]], properties: &Properties<'_>) {
-        let takes_copies = matches!(exchange.spec.kind, ExchangeKind::Direct | ExchangeKind::Topic);
+        let takes_copies = exchange.matcher.takes_copies();
         let mut distinct = 0;
         for (number, key) in keys.iter().enumerate().take(if takes_copies { usize::MAX } else { 1 }) {
             if self.steps() > MATCH_STEPS_MAX {

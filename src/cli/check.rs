@@ -25,7 +25,8 @@ pub(super) fn run(path: &Path) -> Outcome {
 fn verify(folder: &Folder) -> io::Result<(Vec<String>, bool)> {
     let index = Index::read(folder)?;
     let definitions = restore_definitions(&index)?;
-    let queues: HashMap<_, _> = definitions.iter().filter_map(Change::stored_queue).collect();
+    let queues: HashMap<_, _> =
+        definitions.iter().filter_map(Change::stored_queue).map(|(id, vhost, name)| (id, (vhost, name))).collect();
 
     let style =
         ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes}, {eta} left").expect("the template is valid");
@@ -44,10 +45,8 @@ fn verify(folder: &Folder) -> io::Result<(Vec<String>, bool)> {
     let mut lines = Vec::new();
     for damage in &report.damage {
         let queue = damage.queue.and_then(|queue| queues.get(&queue));
-        let whose = queue.map_or_else(
-            || "no known queue".to_owned(),
-            |spec| format!("queue {:?} in vhost {:?}", spec.name, spec.vhost),
-        );
+        let whose = queue
+            .map_or_else(|| "no known queue".to_owned(), |(vhost, name)| format!("queue {name:?} in vhost {vhost:?}"));
         lines.push(format!(
             "damaged: {} messages of {whose}, in {} from offset {}",
             damage.lost.messages, damage.file, damage.offset

@@ -1,7 +1,7 @@
 //! Protocol errors, in RabbitMQ's words.
 
+use crate::amqp::terms::binary;
 use crate::amqp::{DecodeError, Exception, Frame, FrameError, MethodId, ReplyCode};
-use crate::catalog::terms::binary;
 
 /// An exception, and the method that it is about.
 #[derive(Debug)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::{Answer, Command, Outcome, Publish, Receipt, ToChannel, ToQueue};
-use crate::limits::PACK_BYTES;
+use crate::limits::{PACK_BYTES, SHARE_BYTES};
 use crate::model::{ChannelId, QueueId, Seat, ShardId, Traits};
 
 /// Records, end to end, in one of a batch's buffers.
@@ -214,6 +214,12 @@ impl Outbox {
     #[inline]
     pub fn attach(&mut self, to: ShardId, bytes: Bytes) -> Payload {
         self.drafts[to.index()].attach(bytes)
+    }
+
+    /// Copies a small record, and shares a large one.
+    #[inline]
+    pub fn carry(&mut self, to: ShardId, record: &Bytes) -> Payload {
+        if record.len() < SHARE_BYTES { self.pack(to, [record, &[]]) } else { self.attach(to, record.clone()) }
     }
 
     /// Publishes one record, already in the batch, to queues that share a shard.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::{Payload, Targets};
 use crate::amqp::Exception;
 use crate::catalog::{Catalog, Change, VhostId};
-use crate::model::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, Traits};
+use crate::model::{ChannelId, ConnectionId, ConsumerId, QueueId, Return, Seat, StreamReading, Traits};
 
 #[derive(Debug)]
 pub enum Command {
@@ -140,7 +140,7 @@ pub enum Outcome {
     /// Delivered to a client that doesn't acknowledge.
     Taken,
     Reject,
-    Requeue,
+    Requeue(Return),
     /// The client never saw these: they go back as if they had not been delivered.
     Unseen {
         redelivered: bool,
@@ -178,6 +178,7 @@ pub struct Consume {
     pub prefetch: Prefetch,
     pub priority: i64,
     pub exclusive: bool,
+    pub reading: Option<StreamReading>,
 }
 
 #[derive(Debug)]

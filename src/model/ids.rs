@@ -70,7 +70,7 @@ impl ChannelId {
 pub struct ConsumerId(pub u32);
 
 /// A consumer, as its queue knows it. Acknowledgements may name a seat after it was given up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Seat {
     pub slot: u32,
     pub generation: u32,

@@ -3,15 +3,17 @@
 
 mod ids;
 mod meter;
+mod reading;
 mod record;
 mod seq_set;
 mod settings;
 
 pub use ids::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, ShardId, StoreId, first_of_lane, lane_of};
 pub use meter::{Meter, QueueCounter, Reading, Readings, ShardCounter};
-pub use record::{Content, Record, RecordHead, Records, Traits, parse_expiration};
+pub use reading::{StreamFilter, StreamReading, StreamStart};
+pub use record::{Content, DELAY_HEADER, Record, RecordHead, Records, Traits, delay_ms, parse_expiration};
 pub use seq_set::SeqSet;
-pub use settings::{DeadLetterRoute, DeathReason, DeliveryLimit, Overflow, QueueSettings, QueueType};
+pub use settings::{DeadLetterRoute, DeathReason, DeliveryLimit, Overflow, QueueSettings, QueueType, Retry, Return};
 
 /// Milliseconds since the Unix epoch, on a clock that never steps while the broker runs.
 pub type Millis = u64;

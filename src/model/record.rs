@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Millis;
-use crate::amqp::{PERSISTENT, Properties};
+use crate::amqp::{PERSISTENT, Properties, Value};
 use crate::limits::TTL_MAX_MS;
 
 const LENGTH: usize = 0;
@@ -19,6 +19,9 @@ const HEADER_BYTES: usize = 24;
 
 const IS_PERSISTENT: u8 = 1;
 const EXPIRES: u8 = 2;
+
+const OFFER_MS: u64 = 10;
+pub const DELAY_HEADER: &str = "x-delay";
 
 /// What a queue needs to know of a message's properties.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +46,17 @@ impl Traits {
 pub fn parse_expiration(text: &[u8]) -> Option<u64> {
     let number: i64 = str::from_utf8(text).ok()?.parse().ok()?;
     u64::try_from(number).ok().filter(|&ttl| ttl <= TTL_MAX_MS)
+}
+
+/// How long a delayed exchange holds the message, if at all. Clients write the number in any form.
+pub fn delay_ms(properties: &Properties<'_>) -> Option<u64> {
+    let delay = match properties.headers?.get(DELAY_HEADER)? {
+        Value::F32(number) => number as i64,
+        Value::F64(number) => number as i64,
+        Value::String(text) | Value::Bytes(text) => str::from_utf8(text).ok()?.parse().ok()?,
+        other => other.as_integer()?,
+    };
+    u64::try_from(delay).ok().filter(|&delay| delay > 0)
 }
 
 #[derive(Clone, Copy)]
@@ -120,17 +134,35 @@ impl<'a> Record<'a> {
         if self.traits().expires { self.properties().expiration.and_then(parse_expiration) } else { None }
     }
 
-    /// A copy of the record with other properties, which must not change its traits.
-    pub fn with_properties(self, properties: &Properties<'_>) -> Vec<u8> {
-        let mut bytes = self.bytes[..self.properties_at().start].to_vec();
-        let start = bytes.len();
-        properties.encode(&mut bytes);
-        let properties_length = bytes.len() - start;
-        bytes.extend_from_slice(self.body());
-        let length = bytes.len();
-        put_length(&mut bytes, LENGTH, length);
-        put_length(&mut bytes, PROPERTIES_LENGTH, properties_length);
+    /// When its own time to live is over, if it waits behind others. Consumers get a moment to come to it.
+    pub fn expires_at(self) -> Option<Millis> {
+        // The time is rounded down, and nothing may expire early.
+        self.ttl_ms().map(|ttl_ms| self.time().saturating_add(ttl_ms.max(OFFER_MS) + 1))
+    }
+
+    /// Its `expiration` is only a property from now on.
+    pub fn exempt_from_expiry(record: &mut [u8]) {
+        record[FLAGS] &= !EXPIRES;
+    }
+
+    /// A copy of the record in which the header has this value.
+    pub fn with_header(self, name: &str, value: Value<'_>) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.bytes.len() + name.len() + 16);
+        self.write_with_header(name, value, &mut bytes);
         bytes
+    }
+
+    pub fn write_with_header(self, name: &str, value: Value<'_>, out: &mut Vec<u8>) {
+        let (start, properties) = (out.len(), self.properties());
+        let headers = properties.headers.unwrap_or_default().with_only(name, value);
+        out.extend_from_slice(&self.bytes[..self.properties_at().start]);
+        let properties_start = out.len();
+        Properties { headers: Some(headers.as_table()), ..properties }.encode(out);
+        let properties_length = out.len() - properties_start;
+        out.extend_from_slice(self.body());
+        let record = &mut out[start..];
+        put_length(record, LENGTH, record.len());
+        put_length(record, PROPERTIES_LENGTH, properties_length);
     }
 
     #[inline(always)]

@@ -46,10 +46,7 @@ impl SeqSet {
 
     #[inline]
     pub fn contains(&self, number: u64) -> bool {
-        let index = number / WORD_BITS;
-        self.words
-            .get(self.position(index))
-            .is_some_and(|word| word.index == index && word.bits >> (number % WORD_BITS) & 1 != 0)
+        self.bits_of(number / WORD_BITS) >> (number % WORD_BITS) & 1 != 0
     }
 
     #[inline]
@@ -59,18 +56,29 @@ impl SeqSet {
         }
         let first = range.start / WORD_BITS;
         for (at, index) in (self.position(first)..).zip(first..(range.end - 1) / WORD_BITS + 1) {
-            let bits = mask(index, &range);
-            match self.words.get_mut(at) {
-                Some(word) if word.index == index => {
-                    self.len += u64::from((bits & !word.bits).count_ones());
-                    word.bits |= bits;
-                    continue;
-                }
-                Some(_) => self.words.insert(at, Word { index, bits }),
-                None => self.words.push_back(Word { index, bits }),
-            }
-            self.len += u64::from(bits.count_ones());
+            self.insert_word(at, Word { index, bits: mask(index, &range) });
         }
+    }
+
+    pub fn insert_all(&mut self, other: &Self) {
+        other.words.iter().for_each(|&word| self.insert_word(self.position(word.index), word));
+    }
+
+    /// The members within `range`.
+    #[must_use]
+    pub fn part(&self, range: Range<u64>) -> Self {
+        Self::of_words(self.words_in(range))
+    }
+
+    #[must_use]
+    pub fn without(&self, other: &Self) -> Self {
+        Self::of_words(self.words.iter().map(|&word| Word { bits: word.bits & !other.bits_of(word.index), ..word }))
+    }
+
+    /// As few ranges below `end` as cover all members and none of `others`, of which there must be none in common.
+    pub fn spans_avoiding(&self, others: &Self, end: u64) -> Vec<Range<u64>> {
+        let span_from = |from| self.first_from(from).map(|start| start..others.first_from(start).unwrap_or(end));
+        std::iter::successors(span_from(0), |last| span_from(last.end.max(last.start + 1))).collect()
     }
 
     /// Returns how many of the numbers were in the set.
@@ -125,6 +133,30 @@ impl SeqSet {
         self.runs_in(0..u64::MAX)
     }
 
+    fn of_words(words: impl Iterator<Item = Word>) -> Self {
+        let words: VecDeque<Word> = words.filter(|word| word.bits != 0).collect();
+        Self { len: words.iter().map(|word| u64::from(word.bits.count_ones())).sum(), words }
+    }
+
+    /// `at` is the word's position.
+    #[inline(always)]
+    fn insert_word(&mut self, at: usize, new: Word) {
+        match self.words.get_mut(at) {
+            Some(word) if word.index == new.index => {
+                self.len -= u64::from((new.bits & word.bits).count_ones());
+                word.bits |= new.bits;
+            }
+            Some(_) => self.words.insert(at, new),
+            None => self.words.push_back(new),
+        }
+        self.len += u64::from(new.bits.count_ones());
+    }
+
+    #[inline]
+    fn bits_of(&self, index: u64) -> u64 {
+        self.words.get(self.position(index)).filter(|word| word.index == index).map_or(0, |word| word.bits)
+    }
+
     fn words_in(&self, range: Range<u64>) -> impl Iterator<Item = Word> {
         let end = range.end;
         (self.words.range(self.position(range.start / WORD_BITS)..))
@@ -170,6 +202,15 @@ mod tests {
             assert_eq!(set.runs_in(range.clone()).flatten().collect::<Vec<_>>(), members);
             assert_eq!(set.contains(start), plain.contains(&start));
             assert_eq!(set.first_from(start), plain.range(start..).next().copied());
+            let (part, rest) = (set.part(range.clone()), set.without(&set.part(range.clone())));
+            assert_eq!(part.runs().flatten().collect::<Vec<_>>(), members);
+            assert_eq!(part.len() + rest.len(), set.len());
+            let spans = rest.spans_avoiding(&part, 1_000);
+            assert!(spans.len() <= 2 && spans.iter().all(|span| part.count_in(span.clone()) == 0));
+            assert_eq!(spans.into_iter().map(|span| rest.count_in(span)).sum::<u64>(), rest.len());
+            let mut whole = rest;
+            whole.insert_all(&part);
+            assert_eq!(whole, set);
             if random.bool() {
                 set.insert(range.clone());
                 plain.extend(range);

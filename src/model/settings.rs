@@ -8,6 +8,27 @@ pub enum QueueType {
     Classic,
     /// Stores every message and counts deliveries. It is not replicated.
     Quorum,
+    /// Stores every message, and consumers take none away.
+    Stream,
+    /// Holds a delayed exchange's messages. No client can reach it.
+    Delay,
+}
+
+impl QueueType {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Quorum => "quorum",
+            Self::Stream => "stream",
+            Self::Delay => "delay",
+        }
+    }
+
+    /// Whether a durable queue stores transient messages too.
+    #[inline]
+    pub fn stores_all(self) -> bool {
+        self != Self::Classic
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +53,34 @@ pub enum DeliveryLimit {
     IfRouted(u32),
 }
 
+/// How a message came back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Return {
+    /// By `basic.reject`, or with the loss of its channel.
+    Failed,
+    /// By `basic.nack` or `basic.recover`.
+    Released,
+}
+
+/// How long messages wait after they have come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retry {
+    /// `None` for both kinds.
+    pub only: Option<Return>,
+    pub min_ms: u64,
+    pub max_ms: u64,
+}
+
+impl Retry {
+    pub fn delays(self, kind: Return) -> bool {
+        self.only.is_none_or(|only| only == kind)
+    }
+
+    pub fn back_off_ms(self, deliveries: u32) -> u64 {
+        self.min_ms.saturating_mul(deliveries.into()).min(self.max_ms)
+    }
+}
+
 /// Stored by position: new reasons go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeathReason {
@@ -39,6 +88,8 @@ pub enum DeathReason {
     Expired,
     MaxLength,
     DeliveryLimit,
+    /// No death: a delayed message leaves its hidden queue by the same way.
+    Due,
 }
 
 impl DeathReason {
@@ -48,6 +99,7 @@ impl DeathReason {
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
             Self::DeliveryLimit => "delivery_limit",
+            Self::Due => "due",
         }
     }
 }
@@ -68,6 +120,8 @@ pub struct QueueSettings {
     pub single_active_consumer: bool,
     pub delivery_limit: Option<DeliveryLimit>,
     pub consumer_timeout_ms: Option<u64>,
+    pub retry: Option<Retry>,
+    pub group_header: Option<Box<str>>,
     /// An operator has stopped deliveries.
     pub paused: bool,
 }

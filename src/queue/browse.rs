@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::priority::REFUSED_LANE;
 use super::serve::{Interrupted, TurnBudget};
 use super::shelf::Place;
 use super::{Context, Queue};
@@ -71,8 +70,7 @@ impl Queue {
 
     /// The first ready number from `from` on, in its lane or a lower one. It may lie in a gap.
     pub(super) fn first_ready_from(&self, from: u64) -> Option<u64> {
-        let lanes = (0..self.lanes.len().min(lane_of(from) + 1)).rev();
-        lanes.filter(|&lane| lane != REFUSED_LANE).find_map(|lane| {
+        self.served_lanes().rev().filter(|&lane| lane <= lane_of(from)).find_map(|lane| {
             self.lanes[lane].first_ready_from(if lane == lane_of(from) { from } else { first_of_lane(lane) })
         })
     }

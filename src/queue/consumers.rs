@@ -51,11 +51,12 @@ impl Consumer {
     }
 }
 
-/// What the consumer at the head of the line can take.
+/// What a consumer can take.
 pub(super) struct Turn {
+    pub seat: Seat,
     pub channel: ChannelId,
     pub consumer: ConsumerId,
-    pub messages: u32,
+    pub room: u32,
     pub bytes: usize,
 }
 
@@ -229,55 +230,92 @@ impl Consumers {
         }
     }
 
+    /// For a consumer that has left the line for want of messages.
+    pub fn rejoin(&mut self, seat: Seat) {
+        if self.get(seat).is_some() {
+            self.join_line(seat.slot);
+        }
+    }
+
+    #[inline]
+    pub fn first_in_line(&self) -> Option<Seat> {
+        self.line.front().map(|&slot| Seat { slot, generation: self.seats[slot as usize].generation })
+    }
+
+    #[inline]
+    pub fn leave_line(&mut self) {
+        if let Some(slot) = self.line.pop_front() {
+            self.seats[slot as usize].in_line = false;
+        }
+    }
+
+    /// Whether the first two in line take strict turns.
+    #[inline]
+    pub fn has_rivals(&self) -> bool {
+        let priority = |place: usize| self.line.get(place).map(|&slot| self.seats[slot as usize].priority);
+        priority(1).is_some_and(|second| Some(second) == priority(0))
+    }
+
+    /// Whether the consumer holds more than so many messages, while another waits with none.
+    pub fn is_busier_than_another(&self, seat: Seat, messages: u32) -> bool {
+        self.seats[seat.slot as usize].unacked > messages
+            && self.line.iter().any(|&slot| self.seats[slot as usize].unacked == 0)
+    }
+
     /// Call only if a message is ready. `None` if nobody can take it now.
     #[inline(always)]
     pub fn next_turn(&mut self, queue: QueueId, context: &mut Context<'_>) -> Option<Turn> {
-        while let Some(&slot) = self.line.front() {
-            let is_active =
-                self.sharing == Sharing::Everyone || (self.active, self.successor) == (Some(slot), Some(slot));
-            let rival = self.line.get(1).map(|&next| self.seats[next as usize].priority);
-            let consumer = &mut self.seats[slot as usize];
-            let (mut messages, bytes) = (
-                if is_active { consumer.room(context.windows) } else { 0 },
-                context.windows.room_bytes(consumer.window),
-            );
-            if messages > 0 && bytes == 0 && !consumer.stalled {
-                consumer.stalled = true;
-                context.windows.stall(consumer.window, queue, Seat { slot, generation: consumer.generation });
+        loop {
+            let turn = self.turn_of(self.first_in_line()?, queue, context);
+            if turn.is_some() || self.is_paused() {
+                return turn;
             }
-            if messages > 0 && bytes > 0 && consumer.prefetch.shared {
-                match consumer.grant {
-                    Grant::Held(held) => messages = messages.min(held),
-                    Grant::Refused => messages = 0,
-                    Grant::None | Grant::Asked => {
-                        consumer.grant = Grant::Asked;
-                        self.pauses += 1;
-                        context.outbox.to_channel(consumer.channel, ToChannel::Want(consumer.id));
-                        return None;
-                    }
+        }
+    }
+
+    /// The same for a message that only this consumer may have.
+    #[inline(always)]
+    pub fn turn_of(&mut self, seat: Seat, queue: QueueId, context: &mut Context<'_>) -> Option<Turn> {
+        let slot = Some(seat.slot);
+        let is_active = self.sharing == Sharing::Everyone || (self.active, self.successor) == (slot, slot);
+        let consumer = self.get(seat)?;
+        let (mut room, bytes) =
+            (if is_active { consumer.room(context.windows) } else { 0 }, context.windows.room_bytes(consumer.window));
+        if room > 0 && bytes == 0 && !consumer.stalled {
+            consumer.stalled = true;
+            context.windows.stall(consumer.window, queue, seat);
+        }
+        if room > 0 && bytes > 0 && consumer.prefetch.shared {
+            match consumer.grant {
+                Grant::Held(held) => room = room.min(held),
+                Grant::Refused => room = 0,
+                Grant::None | Grant::Asked => {
+                    consumer.grant = Grant::Asked;
+                    context.outbox.to_channel(consumer.channel, ToChannel::Want(consumer.id));
+                    self.pauses += 1;
+                    return None;
                 }
             }
-            if messages > 0 && bytes > 0 {
-                let messages = if rival == Some(consumer.priority) { 1 } else { messages };
-                return Some(Turn { channel: consumer.channel, consumer: consumer.id, messages, bytes });
-            }
-            consumer.in_line = false;
-            self.line.pop_front();
+        }
+        if room > 0 && bytes > 0 {
+            return Some(Turn { seat, channel: consumer.channel, consumer: consumer.id, room, bytes });
+        }
+        if self.line.front() == slot.as_ref() {
+            self.leave_line();
         }
         None
     }
 
-    /// The consumer whose turn it was has been sent `count` messages.
+    /// The consumer has been sent `count` messages.
     #[inline]
-    pub fn end_turn(&mut self, count: u32, cost_bytes: usize, windows: &mut Windows) {
-        let slot = self.line[0];
+    pub fn end_turn(&mut self, Seat { slot, .. }: Seat, count: u32, cost_bytes: usize, windows: &mut Windows) {
         let consumer = &mut self.seats[slot as usize];
         consumer.unacked += count;
         windows.spend(consumer.window, cost_bytes);
         if let Grant::Held(held) = consumer.grant {
             consumer.grant = if held > count { Grant::Held(held - count) } else { Grant::None };
         }
-        if self.line.len() > 1 {
+        if self.line.len() > 1 && self.line[0] == slot {
             self.line.pop_front();
             self.queue_up(slot);
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::{Context, DeadLetter, Queue};
 use crate::limits::DEAD_LETTER_WINDOW_BYTES;
-use crate::model::{DeathReason, DeliveryLimit, lane_of};
+use crate::model::{DeathReason, DeliveryLimit};
 use crate::store::Mark;
 
 #[derive(Default)]
@@ -48,6 +48,7 @@ impl DeadLetters {
 impl Queue {
     /// Held messages die: they are dead-lettered if the queue has an exchange for that.
     pub(super) fn condemn(&mut self, range: Range<u64>, reason: DeathReason, context: &mut Context<'_>) {
+        self.groups.iter_mut().for_each(|groups| groups.handle_gone(range.clone()));
         let Some(letters) = self.dead_letters.as_mut().filter(|_| self.settings.dead_letter.is_some()) else {
             return self.discard(range, context);
         };
@@ -55,7 +56,10 @@ impl Queue {
             Some((last, last_reason)) if (last.end, *last_reason) == (range.start, reason) => last.end = range.end,
             _ => letters.waiting.push_back((range.clone(), reason)),
         }
-        self.log(range, Mark::Dead(reason), context);
+        // After a crash a delayed message comes due again by itself.
+        if reason != DeathReason::Due {
+            self.log(range, Mark::Dead(reason), context);
+        }
     }
 
     #[inline]
@@ -73,13 +77,18 @@ impl Queue {
     pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
         loop {
             let (sequence, reason) = self.dead_letters.as_ref()?.next(crowded)?;
-            let found = self.open(sequence, context).ok()?;
+            let now = context.now;
+            let letter = self.read_once(sequence, context, |record, settings| {
+                let route = settings.dead_letter.as_ref()?;
+                Some(match reason {
+                    DeathReason::Due => DeadLetter::delayed(sequence, record, now),
+                    _ => DeadLetter::new(sequence, record, reason, name, route, now),
+                })
+            });
+            let letter = letter.ok()?.flatten();
             self.dead_letters.as_mut()?.pop();
-            match found.zip(self.settings.dead_letter.as_ref()) {
-                Some((position, route)) => {
-                    let record = self.lanes[lane_of(sequence)].record(position);
-                    return Some(DeadLetter::new(sequence, record, reason, name, route, context.now));
-                }
+            match letter {
+                Some(letter) => return Some(letter),
                 None => self.discard(sequence..sequence + 1, context),
             }
         }
@@ -101,7 +110,7 @@ impl Queue {
         let spared = reason == DeathReason::DeliveryLimit
             && matches!(self.settings.delivery_limit, Some(DeliveryLimit::IfRouted(_)));
         if spared {
-            self.requeue_uncounted(sequence)
+            self.requeue_at_once(sequence)
         } else {
             self.discard(sequence..sequence + 1, context)
         }

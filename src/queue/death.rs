@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use crate::amqp::{Array, ArrayBuf, Properties, Table, TableBuf, Value};
 use crate::catalog::carbon_copies;
-use crate::model::{Content, DeadLetterRoute, DeathReason, Millis, Record, RecordHead, Traits};
+use crate::model::{Content, DELAY_HEADER, DeadLetterRoute, DeathReason, Millis, Record, RecordHead, Traits, delay_ms};
 
 const HISTORY: &str = "x-death";
 /// Hidden headers: the history is the broker's and not a client's; `CC` no longer routes.
@@ -76,6 +76,14 @@ impl DeadLetter {
             body_bytes: old.body().len(),
         });
         Self { sequence, reason, record: [head.as_bytes(), old.body()].concat().into() }
+    }
+
+    /// A delayed message goes on with its delay negated, so that it tells of it and isn't delayed again.
+    pub(super) fn delayed(sequence: u64, old: Record<'_>, now: Millis) -> Self {
+        let delay_ms = delay_ms(&old.properties()).unwrap_or(0);
+        let mut record = old.with_header(DELAY_HEADER, Value::I64(-(delay_ms as i64)));
+        Record::set_time(&mut record, now);
+        Self { sequence, reason: DeathReason::Due, record: record.into() }
     }
 
     pub fn sequence(&self) -> u64 {

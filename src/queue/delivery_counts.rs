@@ -1,4 +1,4 @@
-//! How often a quorum queue has delivered each message, and its limit on that.
+//! How often a quorum queue, or one with retries, has delivered each message, and its limit on that.
 //!
 //! A message below its lane's cursor has been delivered once, unless the lane knows it as unseen
 //! or it is listed here. So a queue whose messages are acknowledged the first time keeps nothing.
@@ -9,8 +9,8 @@ use std::ops::Range;
 use super::lane::{Position, Taken};
 use super::serve::Interrupted;
 use super::{Context, Queue};
-use crate::amqp::{Properties, TableBuf, Value};
-use crate::model::{DeathReason, DeliveryLimit, lane_of};
+use crate::amqp::Value;
+use crate::model::{DeathReason, DeliveryLimit, QueueType, lane_of};
 use crate::store::Mark;
 
 const HEADER: &str = "x-delivery-count";
@@ -19,7 +19,7 @@ const HEADER: &str = "x-delivery-count";
 pub(super) struct DeliveryCounts {
     /// Messages delivered more than once.
     times: BTreeMap<u64, u32>,
-    /// Requeued messages leave again in the order in which they came back. May list some that have left.
+    /// In a quorum queue, requeued messages leave again in the order in which they came back. May list some that have left.
     requeued: VecDeque<u64>,
 }
 
@@ -35,11 +35,16 @@ impl DeliveryCounts {
         }
     }
 
-    fn times(&self, sequence: u64) -> u32 {
+    /// The count moves elsewhere.
+    pub fn take(&mut self, sequence: u64) -> u32 {
+        self.times.remove(&sequence).unwrap_or(1)
+    }
+
+    pub fn times(&self, sequence: u64) -> u32 {
         self.times.get(&sequence).copied().unwrap_or(1)
     }
 
-    fn set(&mut self, range: Range<u64>, times: u32) {
+    pub fn set(&mut self, range: Range<u64>, times: u32) {
         if times > 1 { self.times.extend(range.map(|sequence| (sequence, times))) } else { self.forget(range) }
     }
 }
@@ -61,11 +66,7 @@ impl Queue {
             self.note_served_lane(lane);
             return None;
         }
-        let record = self.lanes[lane].record(from);
-        let properties = record.properties();
-        let others = properties.headers.unwrap_or_default().iter().filter(|(key, _)| *key != HEADER.as_bytes());
-        let headers = others.collect::<TableBuf>().with(HEADER, Value::I64(earlier.into()));
-        Some(record.with_properties(&Properties { headers: Some(headers.as_table()), ..properties }))
+        Some(self.lanes[lane].record(from).with_header(HEADER, Value::I64(earlier.into())))
     }
 
     /// A delivery never reached its client.
@@ -76,19 +77,14 @@ impl Queue {
         self.log(range, Mark::Delivered(times), context);
     }
 
-    pub(super) fn requeue_counted(&mut self, range: Range<u64>, context: &mut Context<'_>) {
-        for sequence in range {
-            if self.is_over_delivery_limit(sequence) {
-                self.condemn(sequence..sequence + 1, DeathReason::DeliveryLimit, context);
-            } else {
-                self.requeue_uncounted(sequence);
-            }
+    pub(super) fn requeue_at_once(&mut self, sequence: u64) {
+        self.put_back(sequence..sequence + 1, true);
+        if let Some(counts) = &mut self.delivery_counts
+            && self.settings.kind == QueueType::Quorum
+            && self.groups.is_none()
+        {
+            counts.requeued.push_back(sequence);
         }
-    }
-
-    pub(super) fn requeue_uncounted(&mut self, sequence: u64) {
-        self.lanes[lane_of(sequence)].put_back(sequence..sequence + 1, true);
-        self.delivery_counts.iter_mut().for_each(|counts| counts.requeued.push_back(sequence));
     }
 
     pub(super) fn next_requeued(&mut self, context: &mut Context<'_>) -> Result<Option<Position>, Interrupted> {
@@ -107,9 +103,10 @@ impl Queue {
     pub(super) fn restore_delivery_count(&mut self, range: Range<u64>, times: u32) {
         let lane = &mut self.lanes[lane_of(range.start)];
         if times == 0 {
-            lane.mark_unseen(range.clone())
+            lane.mark_unseen(range.clone());
         } else {
-            lane.mark_seen(range.clone())
+            lane.end_wait(range.clone());
+            lane.mark_seen(range.clone());
         }
         self.delivery_counts.iter_mut().for_each(|counts| counts.set(range.clone(), times));
     }
@@ -117,19 +114,17 @@ impl Queue {
     /// A crash returns unacknowledged messages just as a requeue does.
     pub(super) fn enforce_delivery_limit_after_restart(&mut self, context: &mut Context<'_>) {
         for lane in (0..self.lanes.len()).filter(|_| self.settings.delivery_limit.is_some()).collect::<Vec<_>>() {
-            let seen = self.lanes[lane]
-                .returned()
-                .runs()
-                .flatten()
-                .filter(|&sequence| !self.lanes[lane].unseen().contains(sequence));
-            for sequence in seen.filter(|&sequence| self.is_over_delivery_limit(sequence)).collect::<Vec<_>>() {
+            let seen = self.lanes[lane].seen();
+            for sequence in
+                seen.runs().flatten().filter(|&sequence| self.is_over_delivery_limit(sequence)).collect::<Vec<_>>()
+            {
                 self.lanes[lane].hold(sequence..sequence + 1);
                 self.condemn(sequence..sequence + 1, DeathReason::DeliveryLimit, context);
             }
         }
     }
 
-    fn is_over_delivery_limit(&self, sequence: u64) -> bool {
+    pub(super) fn is_over_delivery_limit(&self, sequence: u64) -> bool {
         match (&self.delivery_counts, self.settings.delivery_limit) {
             (Some(counts), Some(DeliveryLimit::Always(limit) | DeliveryLimit::IfRouted(limit))) => {
                 counts.times(sequence) > limit

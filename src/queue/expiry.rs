@@ -1,11 +1,16 @@
-//! Time to live, of messages and of the queue itself. Only a lane's head expires.
+//! Time to live, of messages and of the queue itself.
+//!
+//! Most messages expire in the order in which they came, so it is enough to watch each lane's head.
+//! Only one that is due before some message ahead of it gets an entry in the timetable.
 
 use smallvec::SmallVec;
 
-use super::priority::REFUSED_LANE;
 use super::serve::{Interrupted, TurnBudget};
-use super::{Context, Queue};
-use crate::model::{DeathReason, Millis, NEVER, Record, lane_of};
+use super::shelf::Place;
+use super::timetable::Entry;
+use super::{Arrival, Context, Queue};
+use crate::model::{DeathReason, Millis, NEVER, Record, Records, first_of_lane, lane_of};
+use crate::store::Purpose;
 
 /// A new message is offered to consumers once before it can expire, which gives a time to live of
 /// 0 its meaning. The offer lapses if the queue doesn't get to it within this time.
@@ -23,6 +28,8 @@ struct LaneExpiry {
     offered_end: u64,
     /// The head when it was last looked at, and its deadline: no need to read it again before then.
     head: Option<(u64, Millis)>,
+    /// The latest that a message of the lane expires by its own time to live, if that is known.
+    latest: Option<Millis>,
 }
 
 /// Tells which of a lane's messages have expired.
@@ -53,7 +60,8 @@ impl Queue {
     #[inline]
     pub fn deadline(&self) -> Millis {
         let heads = self.expiry.iter().flat_map(|expiry| &expiry.lanes).filter_map(|lane| lane.head);
-        heads.map(|(_, deadline)| deadline).fold(self.lease_end(), Millis::min)
+        let scheduled = self.schedule.as_ref().map_or(NEVER, |schedule| schedule.deadline());
+        heads.map(|(_, deadline)| deadline).fold(self.lease_end().min(scheduled), Millis::min)
     }
 
     /// When the queue is deleted for want of use.
@@ -87,9 +95,37 @@ impl Queue {
     pub(super) fn expire(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         let Some(expiry) = &mut self.expiry else { return Ok(()) };
         expiry.lanes.resize(self.lanes.len(), LaneExpiry::default());
-        (0..self.lanes.len())
-            .filter(|&lane| lane != REFUSED_LANE)
-            .try_for_each(|lane| self.expire_lane(lane, budget, context))
+        self.served_lanes().try_for_each(|lane| self.expire_lane(lane, budget, context))
+    }
+
+    /// Before the messages are appended to the lane.
+    pub(super) fn note_deadlines(&mut self, number: usize, arrival: Arrival<'_>) {
+        let (lane, expiry) = (&self.lanes[number], self.expiry.get_or_insert_default());
+        expiry.lanes.resize(self.lanes.len(), LaneExpiry::default());
+        let latest = &mut expiry.lanes[number].latest;
+        if !arrival.traits.expires {
+            *latest = None;
+            return;
+        }
+        if !lane.has_live_in(first_of_lane(number)..lane.next()) {
+            *latest = Some(0);
+        }
+        for (sequence, record) in (lane.next()..).zip(Records(arrival.records.bytes)) {
+            let due = record.expires_at().unwrap_or(NEVER);
+            if latest.is_some_and(|latest| latest <= due) {
+                *latest = Some(due);
+            } else {
+                let entry = Entry { due, sequence, note: record.body().len() as u32 };
+                self.schedule.get_or_insert_default().timetable(Purpose::Leave).insert(entry);
+            }
+        }
+    }
+
+    /// When a message expires, if it does and that takes no read to know.
+    pub(super) fn resident_deadline(&mut self, sequence: u64, now: Millis) -> Option<Millis> {
+        let (clock, shelf) = (self.expiry_clock(sequence, now)?, &mut self.lanes[lane_of(sequence)].shelf);
+        let Place::Block(at) = shelf.locate(sequence) else { return None };
+        Some(clock.deadline(sequence, shelf.blocks[at].record(sequence)))
     }
 
     fn expire_lane(

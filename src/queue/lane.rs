@@ -1,8 +1,9 @@
 //! One lane of a queue: a log of messages addressed by sequence number.
 //!
-//! A live message is in exactly one of three states. From the cursor on it is *fresh*. Below the
-//! cursor it is *held* (by a consumer, or as a dead letter) or *returned*. Fresh and returned
-//! messages are ready, and leave in the order of their numbers.
+//! A live message is in exactly one of four states. From the cursor on it is *fresh*. Below the
+//! cursor it is *held* (by a consumer, or as a dead letter), *waiting* for its time, or *returned*.
+//! Fresh and returned messages are ready, and leave in the order of their numbers. For one to leave
+//! out of turn, those before it are *passed over*: they count as returned, and unseen.
 
 use std::ops::Range;
 
@@ -10,7 +11,7 @@ use super::shelf::{Place, Shelf};
 use crate::limits::READ_AHEAD_EXTENTS;
 use crate::mail::Parcel;
 use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane};
-use crate::store::{Damage, Extent, LaneState, Loaded, RecoveredLane, Store, Tally};
+use crate::store::{Damage, Extent, LaneState, Loaded, Mark, RecoveredLane, Store, Tally};
 
 /// A message whose record is in memory. Good until the lane next changes.
 #[derive(Clone, Copy)]
@@ -40,6 +41,8 @@ pub(super) struct Taken {
 pub(super) struct Loader<'a> {
     pub store: &'a mut Store,
     pub queue: StoreId,
+    /// Whether the cache has room for reading ahead.
+    pub reads_ahead: bool,
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ pub(super) struct Lane {
     cursor: u64,
     next: u64,
     held: SeqSet,
+    waiting: SeqSet,
     returned: SeqSet,
     /// Returned messages that no client has seen.
     unseen: SeqSet,
@@ -80,9 +84,23 @@ impl Lane {
     }
 
     pub fn state(&self) -> LaneState {
-        let mut unsettled = self.held.clone();
-        self.returned.runs().for_each(|run| unsettled.insert(run));
+        let unsettled = union([&self.held, &self.waiting, &self.returned]);
         LaneState { cursor: self.cursor, next: self.next, doubtful_below: self.doubtful_below, unsettled }
+    }
+
+    /// What a restart must know of the messages below the cursor, which it takes to be returned and seen.
+    pub fn marks(&self) -> Vec<(Range<u64>, Mark)> {
+        let mut marks = Vec::new();
+        let mut add = |set: &SeqSet, others: [&SeqSet; 3], mark| {
+            marks.extend(set.spans_avoiding(&union(others), self.cursor).into_iter().map(|span| (span, mark)));
+        };
+        if !self.waiting.is_empty() {
+            add(&self.waiting, [&self.held, &self.returned, &SeqSet::default()], Mark::Waiting);
+        }
+        if !self.unseen.is_empty() {
+            add(&self.unseen, [&self.held, &self.waiting, &self.seen()], Mark::Delivered(0));
+        }
+        marks
     }
 
     #[inline]
@@ -102,19 +120,48 @@ impl Lane {
         &self.returned
     }
 
-    pub fn unseen(&self) -> &SeqSet {
-        &self.unseen
+    /// The returned messages that a client has seen, and how many they are.
+    pub fn seen(&self) -> SeqSet {
+        self.returned.without(&self.unseen)
+    }
+
+    #[inline]
+    pub fn redeliverable(&self) -> u64 {
+        self.returned.len() - self.unseen.len()
+    }
+
+    #[inline]
+    pub fn waiting(&self) -> u64 {
+        self.waiting.len()
+    }
+
+    #[inline]
+    pub fn is_ready(&self, sequence: u64) -> bool {
+        (self.cursor..self.next).contains(&sequence) || self.returned.contains(sequence)
+    }
+
+    #[inline]
+    pub fn is_live(&self, sequence: u64) -> bool {
+        self.waiting.contains(sequence) || self.is_ready(sequence) || self.held.contains(sequence)
+    }
+
+    pub fn has_live_in(&self, range: Range<u64>) -> bool {
+        let firsts = self.first_unheld_from(range.start).into_iter().chain(self.held.first_from(range.start));
+        firsts.min().is_some_and(|first| first < range.end)
     }
 
     /// At most this many of the range's messages are live: exactly so, unless it has gaps.
     pub fn live_in(&self, range: Range<u64>) -> u64 {
-        live_in(range, self.cursor, [&self.held, &self.returned])
+        live_in(range, self.cursor, [&self.held, &self.waiting, &self.returned])
     }
 
     #[inline]
     pub fn append(&mut self, records: Parcel<'_>, tally: Tally, share: bool) -> Range<u64> {
         let range = self.next..self.next + tally.messages;
-        self.shelf.append(range.clone(), records, share, self.cursor);
+        // A block whose last message has left is not grown, or a steady trickle would keep it alive.
+        let last = self.next.wrapping_sub(1);
+        let may_grow = self.cursor < self.next || self.waiting.contains(last) || self.unseen.contains(last);
+        self.shelf.append(range.clone(), records, share, may_grow);
         self.next = range.end;
         self.fresh += tally;
         range
@@ -130,6 +177,11 @@ impl Lane {
         self.returned.first_from(from).or(Some(from.max(self.cursor)).filter(|&fresh| fresh < self.next))
     }
 
+    /// Ready or waiting.
+    pub fn first_unheld_from(&self, from: u64) -> Option<u64> {
+        self.first_ready_from(from).into_iter().chain(self.waiting.first_from(from)).min()
+    }
+
     /// The ready numbers that follow the ready number `first` without a break.
     pub fn ready_run_at(&self, first: u64) -> Range<u64> {
         self.returned.first_run_in(first..self.next).unwrap_or(first..self.next)
@@ -137,7 +189,12 @@ impl Lane {
 
     /// Whether a ready message would be flagged as redelivered.
     pub fn is_redelivery(&self, sequence: u64) -> bool {
-        sequence < self.doubtful_below || (self.returned.contains(sequence) && !self.unseen.contains(sequence))
+        sequence < self.doubtful_below || self.is_seen(sequence)
+    }
+
+    #[inline]
+    pub fn is_seen(&self, sequence: u64) -> bool {
+        self.returned.contains(sequence) && !self.unseen.contains(sequence)
     }
 
     #[inline(always)]
@@ -154,31 +211,57 @@ impl Lane {
     /// Finds one live message. If there is none, the lane forgets it and the rest of its gap.
     #[inline(always)]
     pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Head {
+        self.reach(sequence, loader).unwrap_or_else(|end| {
+            for set in [&mut self.returned, &mut self.unseen, &mut self.waiting] {
+                set.remove(sequence..end);
+            }
+            if sequence == self.cursor {
+                self.cursor = end.min(self.next);
+            }
+            self.correct_tallies();
+            Head::Empty
+        })
+    }
+
+    /// Finds the first record in `range`, and changes nothing.
+    #[inline]
+    pub fn find(&mut self, mut range: Range<u64>, loader: &mut Loader<'_>) -> Head {
+        while !range.is_empty() {
+            match self.reach(range.start, loader) {
+                Ok(found) => return found,
+                Err(gap_end) => range.start = gap_end,
+            }
+        }
+        Head::Empty
+    }
+
+    /// Fails with the end of the gap that the number lies in.
+    #[inline(always)]
+    fn reach(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Result<Head, u64> {
         match self.shelf.locate(sequence) {
-            Place::Block(block) => Head::At(Position { sequence, block }),
+            Place::Block(block) => Ok(Head::At(Position { sequence, block })),
             Place::Extent(at) => {
                 self.shelf.start_loading(at..at + 1).for_each(|extent| loader.store.load(loader.queue, extent));
-                Head::Loading
+                Ok(Head::Loading)
             }
-            Place::Gap(end) => {
-                self.returned.remove(sequence..end);
-                self.unseen.remove(sequence..end);
-                if sequence == self.cursor {
-                    self.cursor = end.min(self.next);
-                }
-                self.correct_tallies();
-                Head::Empty
-            }
+            Place::Gap(end) => Err(end),
         }
     }
 
-    pub fn read_ahead(&mut self, loader: &mut Loader<'_>) {
-        if self.cursor < self.shelf.stored_end {
-            let at = self.shelf.extent_from(self.cursor);
+    #[inline]
+    pub fn read_ahead(&mut self, from: u64, loader: &mut Loader<'_>) {
+        if loader.reads_ahead && from < self.shelf.stored_end {
+            let at = self.shelf.extent_from(from);
             self.shelf
                 .start_loading(at..at + 1 + READ_AHEAD_EXTENTS)
                 .for_each(|extent| loader.store.load(loader.queue, extent));
         }
+    }
+
+    /// Where reading goes on in order: a requeued message may lie far behind that.
+    #[inline]
+    pub fn first_undelivered(&self) -> u64 {
+        self.unseen.first().unwrap_or(self.cursor)
     }
 
     pub fn record(&mut self, position: Position) -> Record<'_> {
@@ -187,7 +270,7 @@ impl Lane {
 
     /// Holds the ready message at `from`, and up to `most - 1` after it for as long as `more` says so.
     #[inline(always)]
-    pub fn take(&mut self, from: Position, most: u64, mut more: impl FnMut(u64, Record<'_>) -> bool) -> Taken {
+    pub fn take(&mut self, from: Position, most: u64, more: impl FnMut(u64, Record<'_>) -> bool) -> Taken {
         let (first, block) = (from.sequence, &mut self.shelf.blocks[from.block]);
         let mut end = block.range.end.min(first.saturating_add(most));
         let mut returned = first < self.cursor;
@@ -203,18 +286,8 @@ impl Lane {
             end = end.min(self.doubtful_below);
         }
 
-        let start = block.offset_of(first);
-        let (mut tally, mut bytes) = (Tally::default(), 0);
-        for (sequence, record) in (first..end).zip(Records(&block.bytes()[start..])) {
-            if sequence > first && !more(sequence, record) {
-                break;
-            }
-            tally += Tally::of(record);
-            bytes += record.as_bytes().len();
-        }
+        let (tally, part) = block.span(first..end, more);
         let range = first..first + tally.messages;
-        block.set_bookmark(range.end, start + bytes);
-
         if first < self.cursor {
             self.returned.remove(range.clone());
             self.unseen.remove(range.clone());
@@ -225,7 +298,7 @@ impl Lane {
         }
         self.correct_tallies();
         self.held.insert(range.clone());
-        Taken { range, part: start..start + bytes, returned, redelivered: returned || first < self.doubtful_below }
+        Taken { range, part, returned, redelivered: returned || first < self.doubtful_below }
     }
 
     /// Held messages are gone for good.
@@ -245,8 +318,64 @@ impl Lane {
         }
     }
 
+    /// Fresh messages before `end` are passed over. Returns them.
+    pub fn pass_over(&mut self, end: u64) -> Range<u64> {
+        let passed = self.cursor..end.clamp(self.cursor, self.next);
+        let body_bytes =
+            if passed.end == self.next { self.fresh.body_bytes } else { self.body_bytes_in(passed.clone()) };
+        let before = self.returned.len();
+        while self.cursor < passed.end {
+            let (end, is_gap) = match self.shelf.locate(self.cursor) {
+                Place::Block(at) => (self.shelf.blocks[at].range.end, false),
+                Place::Extent(at) => (self.shelf.extents[at].extent.end, false),
+                Place::Gap(end) => (end, true),
+            };
+            let end = end.min(passed.end);
+            let part = std::mem::replace(&mut self.cursor, end)..end;
+            if !is_gap {
+                self.returned.insert(part.clone());
+                self.unseen.insert(part);
+            }
+        }
+        self.fresh = self.fresh.minus(Tally { messages: self.returned.len() - before, body_bytes });
+        self.returned_body_bytes += body_bytes;
+        self.correct_tallies();
+        passed
+    }
+
+    /// Held messages wait for their time.
+    pub fn wait(&mut self, range: Range<u64>) {
+        self.held.remove(range.clone());
+        self.waiting.insert(range);
+    }
+
+    /// Holds the message if it is waiting, and says whether it was.
+    pub fn hold_waiting(&mut self, sequence: u64) -> bool {
+        let was_waiting = self.waiting.remove(sequence..sequence + 1) > 0;
+        if was_waiting {
+            self.held.insert(sequence..sequence + 1);
+        }
+        was_waiting
+    }
+
+    /// Those of the range's messages that are returned wait instead. They count with the average size.
+    pub fn restore_wait(&mut self, range: Range<u64>) {
+        let part = self.returned.part(range.clone());
+        self.returned_body_bytes -= self.returned_body_bytes / self.returned.len().max(1) * part.len();
+        self.waiting.insert_all(&part);
+        self.returned.remove(range.clone());
+        self.unseen.remove(range);
+        self.correct_tallies();
+    }
+
+    /// Those of the range's messages that are waiting are ready at once. Their size isn't counted.
+    pub fn end_wait(&mut self, range: Range<u64>) {
+        self.returned.insert_all(&self.waiting.part(range.clone()));
+        self.waiting.remove(range);
+    }
+
     pub fn mark_unseen(&mut self, range: Range<u64>) {
-        self.returned.runs_in(range).for_each(|run| self.unseen.insert(run));
+        self.unseen.insert_all(&self.returned.part(range));
     }
 
     pub fn mark_seen(&mut self, range: Range<u64>) {
@@ -255,18 +384,25 @@ impl Lane {
 
     /// Holds returned messages without reading them.
     pub fn hold(&mut self, range: Range<u64>) {
+        let body_bytes = self.body_bytes_in(range.clone());
+        self.hold_sized(range, body_bytes);
+    }
+
+    /// The same, if the size of their bodies is known.
+    pub fn hold_sized(&mut self, range: Range<u64>, body_bytes: u64) {
         self.returned.remove(range.clone());
         self.unseen.remove(range.clone());
-        self.returned_body_bytes = self.returned_body_bytes.saturating_sub(self.body_bytes_in(range.clone()));
+        self.returned_body_bytes = self.returned_body_bytes.saturating_sub(body_bytes);
         self.held.insert(range);
         self.correct_tallies();
     }
 
-    /// Drops all ready messages, and returns their ranges.
+    /// Drops all messages but the held ones, and returns ranges that cover them.
     pub fn purge(&mut self) -> Vec<Range<u64>> {
-        let purged =
-            self.returned.runs().chain(Some(self.cursor..self.next).filter(|fresh| !fresh.is_empty())).collect();
-        (self.returned, self.unseen, self.cursor) = (SeqSet::default(), SeqSet::default(), self.next);
+        let mut purged = union([&self.returned, &self.waiting]).spans_avoiding(&self.held, self.cursor);
+        purged.extend(Some(self.cursor..self.next).filter(|fresh| !fresh.is_empty()));
+        (self.returned, self.unseen, self.waiting) = Default::default();
+        self.cursor = self.next;
         self.correct_tallies();
         self.shelf.recount(|range| self.held.count_in(range));
         purged
@@ -280,7 +416,7 @@ impl Lane {
             self.forget_lost(extent.range(), damage.lost);
         }
         let blocks = loaded.blocks.into_iter().map(|block| {
-            let live = live_in(block.range.clone(), self.cursor, [&self.held, &self.returned]);
+            let live = live_in(block.range.clone(), self.cursor, [&self.held, &self.waiting, &self.returned]);
             (block, live)
         });
         self.shelf.finish_loading(extent.range(), blocks);
@@ -329,7 +465,14 @@ impl Lane {
     }
 }
 
-fn live_in(range: Range<u64>, cursor: u64, below_cursor: [&SeqSet; 2]) -> u64 {
+fn live_in(range: Range<u64>, cursor: u64, below_cursor: [&SeqSet; 3]) -> u64 {
     let fresh = range.end.saturating_sub(range.start.max(cursor));
     fresh + below_cursor.iter().map(|set| set.count_in(range.clone())).sum::<u64>()
+}
+
+fn union<const COUNT: usize>(mut sets: [&SeqSet; COUNT]) -> SeqSet {
+    sets.sort_by_key(|set| std::cmp::Reverse(set.len()));
+    let mut union = sets[0].clone();
+    sets[1..].iter().for_each(|set| union.insert_all(set));
+    union
 }

@@ -7,17 +7,27 @@ mod browse;
 mod consumers;
 mod dead_letters;
 mod death;
+mod delays;
 mod delivery_counts;
 mod expiry;
+mod grouped;
+mod groups;
 mod lane;
+mod leaving;
 mod length;
 mod moves;
+mod picks;
 mod priority;
 mod report;
 mod requests;
+mod restore;
+mod retries;
+mod schedule;
 mod serve;
 mod shelf;
 mod spill;
+mod stream;
+mod timetable;
 mod windows;
 
 use std::collections::VecDeque;
@@ -32,21 +42,24 @@ use self::dead_letters::DeadLetters;
 pub use self::death::DeadLetter;
 use self::delivery_counts::DeliveryCounts;
 use self::expiry::Expiry;
-use self::lane::Lane;
+use self::groups::Groups;
+use self::lane::{Lane, Loader};
 pub use self::moves::{Departure, Destination, Move, Obstacle};
 use self::priority::REFUSED_LANE;
 pub use self::report::{Gauges, QueueReport};
 pub use self::requests::Reply;
+use self::schedule::Schedule;
 pub use self::serve::Interrupted;
 pub use self::shelf::Footprint;
 pub use self::spill::SpillOrder;
+use self::stream::Stream;
 pub use self::windows::Windows;
 use crate::mail::{Origin, Outbox, Outcome, Parcel, Prefetch};
 use crate::model::{
     ChannelId, DeathReason, Meter, Millis, QueueCounter, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId,
     Traits, lane_of,
 };
-use crate::store::{LogEntry, Mark, RecoveredQueue, Store, Tally};
+use crate::store::{LogEntry, Mark, Store, Tally};
 
 /// What a queue needs of its shard.
 pub struct Context<'a> {
@@ -59,6 +72,13 @@ pub struct Context<'a> {
     pub read_ahead: bool,
     /// While the broker stops, nothing leaves a queue.
     pub stopping: bool,
+}
+
+impl Context<'_> {
+    #[inline(always)]
+    fn loader(&mut self, queue: StoreId) -> Loader<'_> {
+        Loader { store: self.store, queue, reads_ahead: self.read_ahead }
+    }
 }
 
 /// Messages with the same traits, end to end.
@@ -94,6 +114,9 @@ pub struct Queue {
     expiry: Option<Box<Expiry>>,
     delivery_counts: Option<Box<DeliveryCounts>>,
     dead_letters: Option<Box<DeadLetters>>,
+    schedule: Option<Box<Schedule>>,
+    groups: Option<Box<Groups>>,
+    stream: Option<Box<Stream>>,
     settings: QueueSettings,
 }
 
@@ -101,8 +124,8 @@ impl Queue {
     pub fn new(id: QueueId, store_id: StoreId, settings: QueueSettings, now: Millis) -> Self {
         let sharing = match (settings.single_active_consumer, settings.kind) {
             (false, _) => Sharing::Everyone,
-            (true, QueueType::Classic) => Sharing::SingleActive,
             (true, QueueType::Quorum) => Sharing::SingleActiveByPriority,
+            (true, _) => Sharing::SingleActive,
         };
         Self {
             id,
@@ -118,33 +141,13 @@ impl Queue {
             unacknowledged: 0,
             meter: Meter::new(now),
             expiry: settings.message_ttl_ms.map(|_| Box::default()),
-            delivery_counts: (settings.kind == QueueType::Quorum).then(Box::default),
+            delivery_counts: (settings.kind == QueueType::Quorum || settings.retry.is_some()).then(Box::default),
             dead_letters: settings.dead_letter.as_ref().map(|_| Box::default()),
+            schedule: (settings.kind == QueueType::Delay).then(Box::default),
+            groups: settings.group_header.as_ref().map(|_| Box::default()),
+            stream: (settings.kind == QueueType::Stream).then(Box::default),
             settings,
         }
-    }
-
-    /// Takes over what the last run left. All that was unacknowledged is ready again.
-    pub fn restore(&mut self, RecoveredQueue { lanes, marks, expires }: RecoveredQueue, context: &mut Context<'_>) {
-        self.lanes = lanes.into_iter().map(Lane::restore).collect();
-        (self.has_stored_state, self.must_trim) = (true, true);
-        if expires {
-            self.expiry.get_or_insert_default();
-        }
-        for (range, mark) in marks {
-            let lane = lane_of(range.start);
-            for run in self.lanes[lane].returned().runs_in(range).collect::<Vec<_>>() {
-                match mark {
-                    Mark::Delivered(times) => self.restore_delivery_count(run, times),
-                    Mark::Dead(reason) => {
-                        self.lanes[lane].hold(run.clone());
-                        self.condemn(run, reason, context);
-                    }
-                    Mark::Settled => {}
-                }
-            }
-        }
-        self.enforce_delivery_limit_after_restart(context);
     }
 
     /// A policy has changed. Dead letters that are waiting still go, if the queue still has a way for them.
@@ -156,6 +159,9 @@ impl Queue {
         }
         if settings.dead_letter.is_some() {
             self.dead_letters.get_or_insert_default();
+        }
+        if settings.retry.is_some() {
+            self.delivery_counts.get_or_insert_default();
         }
         (self.settings, self.must_trim) = (settings, true);
     }
@@ -182,17 +188,26 @@ impl Queue {
     #[inline]
     pub fn ready(&self) -> Tally {
         let mut ready = Tally::default();
-        self.lanes
-            .iter()
-            .enumerate()
-            .filter(|(number, _)| *number != REFUSED_LANE)
-            .for_each(|(_, lane)| ready += lane.ready());
+        self.served_lanes().for_each(|lane| ready += self.lanes[lane].ready());
         ready
+    }
+
+    /// How many messages wait for their time.
+    #[inline]
+    fn waiting(&self) -> u64 {
+        if self.schedule.is_some() { self.lanes.iter().map(Lane::waiting).sum() } else { 0 }
+    }
+
+    /// Whether what it has in memory is likely to be wanted soon, or else costly to checkpoint often.
+    #[inline]
+    pub fn is_warm(&self) -> bool {
+        self.has_consumers() || self.schedule.is_some()
     }
 
     #[inline]
     pub fn footprint(&self) -> Footprint {
-        let mut footprint = Footprint::default();
+        let cached_bytes = self.schedule.as_ref().map_or(0, |schedule| schedule.picks.bytes);
+        let mut footprint = Footprint { unspilled_bytes: 0, cached_bytes };
         self.lanes.iter().for_each(|lane| footprint += lane.shelf.footprint);
         footprint
     }
@@ -200,14 +215,16 @@ impl Queue {
     /// Whether such a message goes to the log, so that its confirm has to wait.
     #[inline]
     pub fn stores(&self, traits: Traits) -> bool {
-        self.settings.stored && (traits.persistent || self.settings.kind == QueueType::Quorum)
+        self.settings.stored && (traits.persistent || self.settings.kind.stores_all())
     }
 
     /// Adds to `refused` the positions of those of the messages that the queue has no room for.
     #[inline]
     pub fn publish(&mut self, arrival: Arrival<'_>, refused: &mut SeqSet, context: &mut Context<'_>) {
         self.count(QueueCounter::Published, arrival.tally.messages, context.now);
-        if self.refuses_overflow() || (self.is_limited() && arrival.origin == Some(Origin::Move)) {
+        if self.stream.is_some() {
+            self.append_to_stream(arrival, context);
+        } else if self.refuses_overflow() || (self.is_limited() && arrival.origin == Some(Origin::Move)) {
             self.publish_within_limit(arrival, refused, context);
         } else {
             self.append(self.lane_for(arrival.traits.priority), arrival, context);
@@ -218,20 +235,17 @@ impl Queue {
     pub fn settle(&mut self, seat: Seat, range: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
         self.consumers.handle_settled(seat, (range.end - range.start) as u32);
         self.unacknowledged -= range.end - range.start;
+        if outcome == Outcome::Ack {
+            self.count(QueueCounter::Acknowledged, range.end - range.start, context.now);
+        }
         match outcome {
-            Outcome::Ack | Outcome::Taken => {
-                self.count(
-                    QueueCounter::Acknowledged,
-                    if outcome == Outcome::Ack { range.end - range.start } else { 0 },
-                    context.now,
-                );
-                self.discard(range, context);
-            }
+            _ if self.stream.is_some() => {}
+            Outcome::Ack | Outcome::Taken => self.discard(range, context),
             Outcome::Reject => self.condemn(range, DeathReason::Rejected, context),
-            Outcome::Requeue => self.requeue(range, context),
+            Outcome::Requeue(kind) => self.requeue(range, kind, context),
             Outcome::Unseen { redelivered } => {
                 self.uncount_delivery(range.clone(), redelivered, context);
-                self.lanes[lane_of(range.start)].put_back(range, redelivered);
+                self.put_back(range, redelivered);
             }
         }
     }
@@ -249,12 +263,22 @@ impl Queue {
     }
 
     #[inline]
-    fn append(&mut self, lane: usize, arrival: Arrival<'_>, context: &mut Context<'_>) {
-        while self.lanes.len() <= lane {
+    fn lane_mut(&mut self, number: usize) -> &mut Lane {
+        while self.lanes.len() <= number {
             self.lanes.push(Lane::new(self.lanes.len()));
         }
-        if arrival.traits.expires {
-            self.expiry.get_or_insert_default();
+        &mut self.lanes[number]
+    }
+
+    #[inline]
+    fn append(&mut self, lane: usize, arrival: Arrival<'_>, context: &mut Context<'_>) {
+        self.lane_mut(lane);
+        // A delayed message's time to live starts when it has been routed.
+        if (arrival.traits.expires || self.expiry.is_some())
+            && self.settings.kind != QueueType::Delay
+            && lane != REFUSED_LANE
+        {
+            self.note_deadlines(lane, arrival);
         }
         let range = self.lanes[lane].append(arrival.records, arrival.tally, arrival.share);
         if self.stores(arrival.traits) {
@@ -278,6 +302,9 @@ impl Queue {
         if let Some(counts) = &mut self.delivery_counts {
             counts.forget(range.clone());
         }
+        if let Some(groups) = &mut self.groups {
+            groups.handle_gone(range.clone());
+        }
         if range.start < self.lanes[lane_of(range.start)].shelf.stored_end {
             context.store.want_reclaim(context.now);
         }
@@ -291,12 +318,17 @@ impl Queue {
         }
     }
 
-    fn requeue(&mut self, range: Range<u64>, context: &mut Context<'_>) {
-        self.must_trim = true;
-        if self.delivery_counts.is_some() {
-            self.requeue_counted(range, context);
-        } else {
-            self.lanes[lane_of(range.start)].put_back(range, true);
+    /// Held messages are ready again, in their old places.
+    fn put_back(&mut self, range: Range<u64>, seen: bool) {
+        self.groups.iter_mut().for_each(|groups| groups.handle_return(range.clone()));
+        self.lanes[lane_of(range.start)].put_back(range, seen);
+    }
+
+    /// Lets a message from `end` on leave out of turn.
+    fn pass_over(&mut self, lane: usize, end: u64, context: &mut Context<'_>) {
+        let passed = self.lanes[lane].pass_over(end);
+        if !passed.is_empty() {
+            self.uncount_delivery(passed, false, context);
         }
     }
 }

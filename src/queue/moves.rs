@@ -190,6 +190,6 @@ impl Queue {
         if !taken.returned {
             self.uncount_delivery(taken.range.clone(), false, context);
         }
-        self.lanes[lane_of(taken.range.start)].put_back(taken.range.clone(), taken.returned);
+        self.put_back(taken.range.clone(), taken.returned);
     }
 }

@@ -8,6 +8,8 @@ use crate::model::{ChannelId, ConsumerId, Millis, QueueCounter, Readings};
 pub struct Gauges {
     pub ready: u64,
     pub unacknowledged: u64,
+    /// Waiting for a delay or a back-off to end.
+    pub delayed: u64,
     pub consumers: u64,
 }
 
@@ -30,6 +32,7 @@ impl Queue {
         Gauges {
             ready: self.reported_length(),
             unacknowledged: self.unacknowledged,
+            delayed: self.waiting(),
             consumers: self.consumers.len() as u64,
         }
     }

@@ -1,6 +1,5 @@
 //! What channels ask of a queue and wait for.
 
-use super::priority::REFUSED_LANE;
 use super::{Context, Queue};
 use crate::amqp::ReplyCode;
 use crate::catalog::Resource;
@@ -31,13 +30,18 @@ impl Queue {
         _ = self.serve(context);
         let refuse = |code: ReplyCode, detail: String| Reply::Now(Answer::Refused(code.because(detail)));
         let quorum = self.settings.kind == QueueType::Quorum;
+        let (is_stream, removable) = (self.stream.is_some(), self.reported_length() + self.waiting());
         match request {
+            QueueRequest::Purge | QueueRequest::Get if is_stream => {
+                let method = if matches!(request, QueueRequest::Get) { "basic.get" } else { "queue.purge" };
+                refuse(ReplyCode::NotImplemented, format!("{method} not supported by stream queues {name}"))
+            }
             QueueRequest::Inspect => {
                 self.last_used = context.now;
                 Reply::Now(Answer::Counts { messages: self.reported_length(), consumers: self.consumers.len() })
             }
             QueueRequest::Purge => {
-                let answer = Answer::Counts { messages: self.reported_length(), consumers: self.consumers.len() };
+                let answer = Answer::Counts { messages: removable, consumers: self.consumers.len() };
                 self.purge(context);
                 if self.has_stored_state { Reply::WhenStored(answer) } else { Reply::Now(answer) }
             }
@@ -48,13 +52,13 @@ impl Queue {
                 );
                 refuse(ReplyCode::NotImplemented, detail)
             }
-            QueueRequest::Delete { if_empty: true, .. } if self.reported_length() > 0 => {
+            QueueRequest::Delete { if_empty: true, .. } if removable > 0 => {
                 refuse(ReplyCode::PreconditionFailed, format!("{name} not empty"))
             }
             QueueRequest::Delete { if_unused: true, .. } if self.has_consumers() => {
                 refuse(ReplyCode::PreconditionFailed, format!("{name} in use"))
             }
-            QueueRequest::Delete { .. } => Reply::Delete(self.reported_length()),
+            QueueRequest::Delete { .. } => Reply::Delete(removable),
             QueueRequest::Get if quorum && self.settings.single_active_consumer => refuse(
                 ReplyCode::ResourceLocked,
                 format!(
@@ -66,15 +70,16 @@ impl Queue {
                 self.gets.push_back(channel);
                 Reply::Later
             }
-            QueueRequest::Consume(request) if quorum && request.prefetch.shared => {
+            QueueRequest::Consume(request) if (quorum || is_stream) && request.prefetch.shared => {
                 refuse(ReplyCode::NotImplemented, format!("{name} does not support global qos"))
             }
             QueueRequest::Consume(request) => {
-                let request = Consume { exclusive: request.exclusive && !quorum, ..*request };
-                match self.consumers.add(channel, &request, context.windows) {
-                    Some(seat) => Reply::Now(Answer::Consuming { seat, timeout_ms: self.settings.consumer_timeout_ms }),
-                    None => refuse(ReplyCode::AccessRefused, format!("{name} in exclusive use")),
-                }
+                let request = Consume { exclusive: request.exclusive && !quorum && !is_stream, ..*request };
+                let Some(seat) = self.consumers.add(channel, &request, context.windows) else {
+                    return refuse(ReplyCode::AccessRefused, format!("{name} in exclusive use"));
+                };
+                request.reading.into_iter().for_each(|reading| self.add_reader(seat, reading, context.now));
+                Reply::Now(Answer::Consuming { seat, timeout_ms: self.settings.consumer_timeout_ms })
             }
             QueueRequest::Detach(seat) => {
                 self.consumers.detach(seat);
@@ -82,6 +87,7 @@ impl Queue {
             }
             QueueRequest::Cancel(seat) => {
                 self.consumers.remove(seat, context.windows);
+                self.stream.iter_mut().for_each(|stream| stream.remove_reader(seat));
                 self.last_used = context.now;
                 // A broker that stops takes the consumers with it, and that is no reason to delete.
                 let abandoned = self.settings.auto_delete && !self.has_consumers() && !context.stopping;
@@ -112,7 +118,7 @@ impl Queue {
     }
 
     fn purge(&mut self, context: &mut Context<'_>) {
-        for lane in (0..self.lanes.len()).filter(|&lane| lane != REFUSED_LANE) {
+        for lane in self.served_lanes() {
             self.lanes[lane].purge().into_iter().for_each(|range| self.note_settled(range, context));
         }
     }

@@ -1,13 +1,14 @@
 //! Serving a queue: expire, answer gets, deliver, and trim to the length limit.
 
-use super::lane::{Head, Loader, Position};
+use super::consumers::Turn;
+use super::lane::{Head, Position};
 use super::{Context, Queue};
 use crate::limits::{MESSAGE_OVERHEAD_BYTES, QUEUE_TURN_BYTES};
 use crate::mail::{Answer, Delivery, Run, ToChannel};
-use crate::model::{QueueCounter, Record, ShardId, lane_of};
+use crate::model::{QueueCounter, Record, Seat, ShardId, lane_of};
 
-/// Why serving stopped before it was done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Why serving stopped before it was done. Of two outcomes, the greater is the one to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Interrupted {
     /// The disk or a channel will answer, and the queue is served again then.
     Waiting,
@@ -59,7 +60,8 @@ impl Queue {
         if context.stopping {
             return Ok(());
         }
-        let outcome = self.serve_in_order(&mut TurnBudget::whole(), context);
+        let timed = if self.schedule.is_some() { self.keep_time(context) } else { Ok(()) };
+        let outcome = timed.max(self.serve_in_order(context));
         if !self.consumers.is_paused() {
             self.consumers.return_grants(context.outbox);
         }
@@ -67,7 +69,13 @@ impl Queue {
     }
 
     #[inline]
-    fn serve_in_order(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
+    fn serve_in_order(&mut self, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        let budget = &mut TurnBudget::whole();
+        if self.stream.is_some() {
+            let read =
+                if self.settings.paused { Ok(()) } else { self.deliver_to_readers(&mut TurnBudget::whole(), context) };
+            return read.max(self.drop_excess(budget, context));
+        }
         self.condemn_refused(context)?;
         if self.must_trim {
             self.trim(budget, context)?;
@@ -76,6 +84,12 @@ impl Queue {
         if !self.settings.paused {
             self.deliver(budget, context)?;
         }
+        self.drop_excess(budget, context)
+    }
+
+    /// Drops what has expired or is beyond the length limit, now that consumers have had their chance.
+    #[inline]
+    fn drop_excess(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         self.end_grace();
         self.expire(budget, context)?;
         self.trim(budget, context)
@@ -85,8 +99,13 @@ impl Queue {
     fn answer_gets(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         while let Some(&channel) = self.gets.front() {
             self.expire(budget, context)?;
-            let answer = match self.next_ready(context)? {
-                Some((from, _)) => {
+            let next = if self.groups.is_some() {
+                self.claim_for_get(budget, context)?
+            } else {
+                self.next_ready(context)?.map(|(from, _)| from)
+            };
+            let answer = match next {
+                Some(from) => {
                     let run = self.hand_out(from, 1, 0, channel.shard, context);
                     self.count(QueueCounter::Fetched, 1, context.now);
                     // The count leaves out what has expired behind it, as far as that is in memory.
@@ -111,25 +130,58 @@ impl Queue {
 
     #[inline]
     fn deliver(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
-        if self.consumers.anyone_in_line() {
-            self.read_ahead(context);
+        if self.groups.is_some() {
+            self.deliver_grouped(budget, context)?;
+        } else if self.consumers.anyone_in_line() {
+            self.deliver_in_turn(budget, context)?;
         }
+        if self.consumers.is_paused() { Err(Interrupted::Waiting) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn deliver_in_turn(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        self.read_ahead(context);
         while self.consumers.anyone_in_line() {
             self.expire(budget, context)?;
             let Some((from, longest)) = self.next_ready(context)? else { break };
             budget.check()?;
-            if context.windows.holds_back(self.id, || self.lanes[lane_of(from.sequence)].record(from).as_bytes().len())
-            {
-                break;
-            }
-            let Some(turn) = self.consumers.next_turn(self.id, context) else { break };
-            let run = self.hand_out(from, longest.min(turn.messages.into()), turn.bytes, turn.channel.shard, context);
-            context.outbox.to_channel(turn.channel, ToChannel::Deliver(Delivery { consumer: turn.consumer, run }));
-            self.count(QueueCounter::Delivered, run.count.into(), context.now);
-            self.consumers.end_turn(run.count, run.cost(), context.windows);
-            budget.spend(run.payload.len(), run.count.into());
+            let Some(turn) = self.turn_for(from, None, context) else { break };
+            self.deliver_run(from, if self.consumers.has_rivals() { 1 } else { longest }, &turn, budget, context);
         }
-        if self.consumers.is_paused() { Err(Interrupted::Waiting) } else { Ok(()) }
+        Ok(())
+    }
+
+    /// The turn of the consumer that the message is for, or of the next in line, if it can go now.
+    #[inline(always)]
+    pub(super) fn turn_for(&mut self, from: Position, seat: Option<Seat>, context: &mut Context<'_>) -> Option<Turn> {
+        if context.windows.holds_back(self.id, || self.lanes[lane_of(from.sequence)].record(from).as_bytes().len()) {
+            return None;
+        }
+        match seat {
+            Some(seat) => self.consumers.turn_of(seat, self.id, context),
+            None => self.consumers.next_turn(self.id, context),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn deliver_run(
+        &mut self,
+        from: Position,
+        most: u64,
+        turn: &Turn,
+        budget: &mut TurnBudget,
+        context: &mut Context<'_>,
+    ) {
+        let run = self.hand_out(from, most.min(turn.room.into()), turn.bytes, turn.channel.shard, context);
+        self.send(run, turn, budget, context);
+    }
+
+    #[inline(always)]
+    pub(super) fn send(&mut self, run: Run, turn: &Turn, budget: &mut TurnBudget, context: &mut Context<'_>) {
+        context.outbox.to_channel(turn.channel, ToChannel::Deliver(Delivery { consumer: turn.consumer, run }));
+        self.count(QueueCounter::Delivered, run.count.into(), context.now);
+        self.consumers.end_turn(turn.seat, run.count, run.cost(), context.windows);
+        budget.spend(run.payload.len(), run.count.into());
     }
 
     /// Holds a run of about `bytes` at most, and puts its records in the batch for `to`.
@@ -160,21 +212,18 @@ impl Queue {
 
     #[inline]
     fn read_ahead(&mut self, context: &mut Context<'_>) {
-        if context.read_ahead
-            && let Some(lane) = self.highest_ready_lane()
-        {
-            self.lanes[lane].read_ahead(&mut Loader { store: context.store, queue: self.store_id });
+        if let Some(lane) = self.highest_ready_lane() {
+            let lane = &mut self.lanes[lane];
+            lane.read_ahead(lane.first_undelivered(), &mut context.loader(self.store_id));
         }
     }
 
     #[inline(always)]
     pub(super) fn head_of(&mut self, lane: usize, context: &mut Context<'_>) -> Result<Option<Position>, Interrupted> {
-        self.lanes[lane].head(&mut Loader { store: context.store, queue: self.store_id }).position()
+        self.lanes[lane].head(&mut context.loader(self.store_id)).position()
     }
 
     pub(super) fn open(&mut self, sequence: u64, context: &mut Context<'_>) -> Result<Option<Position>, Interrupted> {
-        self.lanes[lane_of(sequence)]
-            .open(sequence, &mut Loader { store: context.store, queue: self.store_id })
-            .position()
+        self.lanes[lane_of(sequence)].open(sequence, &mut context.loader(self.store_id)).position()
     }
 }

@@ -9,10 +9,10 @@ use std::ops::{AddAssign, Range, SubAssign};
 
 use bytes::Bytes;
 
-use crate::limits::{PACK_BYTES, READ_AHEAD_EXTENTS};
+use crate::limits::{PACK_BYTES, READ_AHEAD_EXTENTS, SHARE_BYTES};
 use crate::mail::{Outbox, Parcel, Payload};
-use crate::model::{Record, Records, ShardId};
-use crate::store::{Block, Extent};
+use crate::model::{Record, Records, SeqSet, ShardId};
+use crate::store::{Block, Extent, Tally};
 
 /// From this size on, counting a reference costs a delivery less than a copy does.
 const SHIP_SHARED_BYTES: usize = 2048;
@@ -85,6 +85,32 @@ impl Resident {
         Record::first(&self.bytes()[offset..])
     }
 
+    /// The record on its own, so that keeping it pins little else.
+    pub fn copy_of(&mut self, sequence: u64) -> Bytes {
+        let part = self.span(sequence..sequence + 1, |_, _| false).1;
+        match &self.buffer {
+            Buffer::Shared(bytes) if part.len() >= SHARE_BYTES => bytes.slice(part),
+            _ => Bytes::copy_from_slice(&self.bytes()[part]),
+        }
+    }
+
+    /// Counts the first of the records in `range`, and those after it for as long as `more` says so.
+    /// Returns where in the block they are.
+    #[inline(always)]
+    pub fn span(&mut self, range: Range<u64>, mut more: impl FnMut(u64, Record<'_>) -> bool) -> (Tally, Range<usize>) {
+        let (first, start) = (range.start, self.offset_of(range.start));
+        let (mut tally, mut end) = (Tally::default(), start);
+        for (sequence, record) in range.zip(Records(&self.bytes()[start..])) {
+            if sequence > first && !more(sequence, record) {
+                break;
+            }
+            tally += Tally::of(record);
+            end += record.as_bytes().len();
+        }
+        self.set_bookmark(first + tally.messages, end);
+        (tally, start..end)
+    }
+
     /// Puts some of the block's bytes into the batch for a shard.
     #[inline]
     pub fn ship(&self, part: Range<usize>, to: ShardId, outbox: &mut Outbox) -> Payload {
@@ -147,19 +173,14 @@ impl Shelf {
         Self { extents, stored_end, ..Self::default() }
     }
 
-    /// Keeps the records by sharing or by copying. A block that the `cursor` has left behind is
-    /// not grown, or a steady trickle would keep it alive.
+    /// Keeps the records by sharing or by copying, into the last block if that `may_grow`.
     #[inline]
-    pub fn append(&mut self, range: Range<u64>, records: Parcel<'_>, share: bool, cursor: u64) {
+    pub fn append(&mut self, range: Range<u64>, records: Parcel<'_>, share: bool, may_grow: bool) {
         let count = range.end - range.start;
         if let Some(last) = self.blocks.back_mut()
             && let Buffer::Growing(bytes) = &mut last.buffer
         {
-            if !share
-                && last.range.end == range.start
-                && cursor < last.range.end
-                && bytes.len() + records.bytes.len() <= PACK_BYTES
-            {
+            if !share && last.range.end == range.start && may_grow && bytes.len() + records.bytes.len() <= PACK_BYTES {
                 bytes.extend_from_slice(records.bytes);
                 last.range.end = range.end;
                 last.live += count as u32;
@@ -287,19 +308,25 @@ impl Shelf {
         self.retain_blocks(|block| block.live > 0);
     }
 
-    /// Drops the cache, but for the extents that are read next from `head`.
-    pub fn evict(&mut self, head: Option<u64>) {
-        let kept = head.map_or(0..0, |head| self.extent_from(head)..self.extent_from(head) + 1 + READ_AHEAD_EXTENTS);
-        let mut kept_range = 0..0;
-        for (at, shelved) in self.extents.iter_mut().enumerate() {
-            if kept.contains(&at) {
-                kept_range = if at == kept.start { shelved.extent.first } else { kept_range.start }..shelved.extent.end;
+    /// Drops the cache, but for the extents that have `wanted` messages and those that are read after them.
+    pub fn evict(&mut self, wanted: impl IntoIterator<Item = Range<u64>>) {
+        let (mut kept_extents, mut kept) = (SeqSet::default(), Vec::new());
+        for range in wanted {
+            let end = self.extents.len().min(self.extent_from(range.end) + 1 + READ_AHEAD_EXTENTS);
+            kept_extents.insert(self.extent_from(range.start) as u64..end as u64);
+        }
+        for (at, shelved) in (0..).zip(&mut self.extents).filter(|(_, shelved)| shelved.presence != Presence::OnDisk) {
+            if kept_extents.contains(at) {
+                kept.push(shelved.extent.range());
             } else if shelved.presence == Presence::Cached {
                 shelved.presence = Presence::OnDisk;
             }
         }
         let stored_end = self.stored_end;
-        self.retain_blocks(|block| block.range.start >= stored_end || kept_range.contains(&block.range.start));
+        self.retain_blocks(|block| {
+            let extent = kept.get(kept.partition_point(|extent| extent.end <= block.range.start));
+            block.range.start >= stored_end || extent.is_some_and(|extent| extent.contains(&block.range.start))
+        });
     }
 
     fn retain_blocks(&mut self, keep: impl Fn(&Resident) -> bool) {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Queue;
 use super::lane::Lane;
 use crate::limits::{EXTENT_BYTES, MESSAGE_OVERHEAD_BYTES};
-use crate::model::{QueueType, lane_of};
-use crate::store::{Checkpoint, Extent, FileId, Loaded, Mark, QueueState, Rewrite, Rewritten, Usage};
+use crate::model::lane_of;
+use crate::store::{Checkpoint, Extent, FileId, Loaded, QueueState, Rewrite, Rewritten, Usage};
 
 /// Extents below this size are merged as a queue grows, so that many slow queues don't end up
 /// with an extent, and its memory, for each message.
@@ -28,6 +28,7 @@ pub struct SpillOrder {
 impl Queue {
     /// Forgets dead extents, and adds the live bytes of the others to `usage`.
     pub fn survey(&mut self, usage: &mut Usage) {
+        self.drop_dead_pages();
         for lane in self.lanes.iter_mut().filter(|lane| !lane.shelf.extents.is_empty()) {
             let mut extents = std::mem::take(&mut lane.shelf.extents);
             extents.retain(|shelved| {
@@ -43,6 +44,7 @@ impl Queue {
     }
 
     pub fn plan_checkpoint(&mut self, order: &mut SpillOrder, checkpoint: &mut Checkpoint) {
+        self.tidy_schedule();
         for lane in &mut self.lanes {
             let flush = order.free_memory || lane.lasting_end > lane.shelf.stored_end;
             let mut state = None;
@@ -53,7 +55,7 @@ impl Queue {
                 checkpoint.rewrites.push(Rewrite {
                     queue: self.store_id,
                     stored: self.settings.stored,
-                    stores_all: self.settings.kind == QueueType::Quorum,
+                    stores_all: self.settings.kind.stores_all(),
                     state: state.get_or_insert_with(|| Arc::new(lane.state())).clone(),
                     range,
                     extents,
@@ -70,26 +72,34 @@ impl Queue {
         let lane = &mut self.lanes[lane_of(extent.first)];
         lane.shelf.replace(extent);
         damage.iter().for_each(|damage| lane.forget_lost(extent.range(), damage.lost));
+        self.rouse_readers();
     }
 
     pub fn handle_loaded(&mut self, extent: &Extent, loaded: Loaded, name: &str) {
         let damage = self.lanes[lane_of(extent.first)].handle_loaded(extent, loaded);
         damage.inspect(|damage| damage.report(Some(name)));
+        self.rouse_readers();
     }
 
     /// Drops what is cached from disk; with `keep_heads`, not what consumers will want next.
     pub fn evict(&mut self, keep_heads: bool) {
         let keep_heads = keep_heads && !self.consumers.is_empty();
         for lane in self.lanes.iter_mut().filter(|lane| lane.shelf.footprint.cached_bytes > 0) {
-            lane.shelf.evict(lane.first_ready().filter(|_| keep_heads));
+            let seen_end = self.groups.as_ref().map_or(0, |groups| groups.seen_end);
+            let head = lane.first_ready().map(|first| first..first.max(seen_end));
+            let next = Some(lane.first_undelivered())
+                .into_iter()
+                .chain(self.stream.iter().flat_map(|stream| stream.positions()));
+            lane.shelf.evict(head.into_iter().chain(next.map(|at| at..at)).filter(|_| keep_heads));
         }
     }
 
     fn state(&self) -> QueueState {
-        let unseen = self.lanes.iter().flat_map(|lane| lane.unseen().runs()).map(|run| (run, Mark::Delivered(0)));
         let counted = self.delivery_counts.iter().flat_map(|counts| counts.marks());
         let dead = self.dead_letters.iter().flat_map(|letters| letters.marks());
-        let marks = unseen.chain(counted).chain(dead).collect();
+        let scheduled = self.schedule.iter().flat_map(|schedule| schedule.marks());
+        // Counts come first: in the log, one that follows a wait ends it.
+        let marks = counted.chain(self.lanes.iter().flat_map(Lane::marks)).chain(dead).chain(scheduled).collect();
         QueueState { lanes: self.lanes.iter().map(Lane::state).collect(), marks, expires: self.expiry.is_some() }
     }
 }

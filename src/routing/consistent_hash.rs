@@ -15,8 +15,9 @@ use std::num::IntErrorKind;
 use slab::Slab;
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128};
 
+use super::Scratch;
 use super::headers::write_comparable;
-use super::{Scratch, quoted};
+use crate::amqp::terms::binary;
 use crate::amqp::{Exception, Properties, ReplyCode, Table};
 
 /// A share strays from its weight by about 1 / √(points × (2 × probes − 1)), which makes 3%.
@@ -139,7 +140,7 @@ pub fn parse_weight(key: &str) -> Result<u32, Exception> {
         Ok(weight @ 1..) => Ok(weight.try_into().unwrap_or(u32::MAX)),
         Err(IntErrorKind::PosOverflow) if key.bytes().skip(1).all(|byte| byte.is_ascii_digit()) => Ok(u32::MAX),
         Ok(_) | Err(IntErrorKind::NegOverflow) => refuse("be greater than 0"),
-        Err(_) => refuse(&format!("be an integer: {}", quoted(key.as_bytes()))),
+        Err(_) => refuse(&format!("be an integer: {}", binary(key.as_bytes()))),
     }
 }
 

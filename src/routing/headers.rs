@@ -7,9 +7,10 @@
 
 use std::hash::Hash;
 
+use super::Scratch;
 use super::destinations::Destinations;
 use super::trie::{NodeId, Payload, Trie};
-use super::{Scratch, quoted};
+use crate::amqp::terms::binary;
 use crate::amqp::{Exception, ReplyCode, Table, Value};
 
 pub struct Headers<D> {
@@ -120,7 +121,7 @@ impl Mode {
             Some(Value::String(b"any-with-x")) => Ok(Self { needs_all: false, with_x: true }),
             Some(Value::String(other)) => Err(ReplyCode::PreconditionFailed.because(format_args!(
                 "Invalid x-match field value {}; expected all, any, all-with-x, or any-with-x",
-                quoted(other)
+                binary(other)
             ))),
             Some(other) => Err(ReplyCode::PreconditionFailed
                 .because(format_args!("Invalid x-match field type {}; expected longstr", describe(other)))),
@@ -174,8 +175,8 @@ fn describe(value: Value<'_>) -> String {
         Value::F64(value) => ("double", format!("{value:?}")),
         Value::Decimal { scale, value } => ("decimal", format!("{{{scale},{value}}}")),
         Value::Timestamp(value) => ("timestamp", value.to_string()),
-        Value::String(bytes) => ("longstr", quoted(bytes)),
-        Value::Bytes(bytes) => ("binary", quoted(bytes)),
+        Value::String(bytes) => ("longstr", binary(bytes)),
+        Value::Bytes(bytes) => ("binary", binary(bytes)),
         Value::Void => ("void", "undefined".to_owned()),
         Value::Array(_) => return "array".to_owned(),
         Value::Table(_) => return "table".to_owned(),

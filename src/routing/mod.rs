@@ -21,7 +21,9 @@ use self::fanout::Fanout;
 use self::headers::Headers;
 pub use self::scratch::Scratch;
 use self::topic::Topic;
-use crate::amqp::{Exception, Properties, Table};
+use crate::amqp::{Exception, Properties, ReplyCode, Table, Value};
+
+pub const DELAYED_TYPE: &str = "x-delayed-type";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExchangeKind {
@@ -30,11 +32,13 @@ pub enum ExchangeKind {
     Topic,
     Headers,
     ConsistentHash,
+    /// Routes as the type in its argument does, but only when a message's delay is over.
+    Delayed,
 }
 
 impl ExchangeKind {
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash]
+        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::Delayed]
             .into_iter()
             .find(|kind| kind.name() == name)
     }
@@ -47,6 +51,7 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::Delayed => "x-delayed-message",
         }
     }
 }
@@ -79,6 +84,7 @@ impl<D: Copy + Eq + Hash + Ord> Matcher<D> {
             ExchangeKind::Topic => Index::Topic(Box::new(Topic::new())),
             ExchangeKind::Headers => Index::Headers(Box::new(Headers::new())),
             ExchangeKind::ConsistentHash => Index::ConsistentHash(Box::new(ConsistentHash::new(exchange_arguments)?)),
+            ExchangeKind::Delayed => return Self::new(delayed_kind(exchange_arguments)?, exchange_arguments),
         }))
     }
 
@@ -113,6 +119,12 @@ impl<D: Copy + Eq + Hash + Ord> Matcher<D> {
         }
     }
 
+    /// Whether the keys in `CC` and `BCC` make a difference.
+    #[inline]
+    pub fn takes_copies(&self) -> bool {
+        matches!(self.0, Index::Direct(_) | Index::Topic(_))
+    }
+
     /// Whether a match depends on more than the routing key, and so can't be cached by key.
     pub fn reads_properties(&self) -> bool {
         match &self.0 {
@@ -140,7 +152,11 @@ fn is_sparse(len: usize, capacity: usize) -> bool {
     len <= capacity / 8
 }
 
-/// Text as RabbitMQ quotes it in a refusal.
-fn quoted(text: &[u8]) -> String {
-    if text.is_empty() { "<<>>".to_owned() } else { format!("<<{:?}>>", String::from_utf8_lossy(text)) }
+fn delayed_kind(arguments: Table<'_>) -> Result<ExchangeKind, Exception> {
+    let complaint = match arguments.get(DELAYED_TYPE).and_then(Value::as_str).and_then(ExchangeKind::parse) {
+        Some(ExchangeKind::Delayed) => "'x-delayed-message' can't be used for 'x-delayed-type'",
+        Some(kind) => return Ok(kind),
+        None => "'x-delayed-type' must be an existing exchange type",
+    };
+    Err(ReplyCode::PreconditionFailed.because(format!("Invalid argument, {complaint}")))
 }

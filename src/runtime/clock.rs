@@ -15,6 +15,10 @@ impl Clock {
         Self { started: Instant::now(), since_epoch: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
     }
 
+    pub fn now(&self) -> Millis {
+        self.millis_at(Instant::now())
+    }
+
     pub fn millis_at(&self, instant: Instant) -> Millis {
         (self.since_epoch + (instant - self.started)).as_millis() as Millis
     }

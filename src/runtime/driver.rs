@@ -165,7 +165,11 @@ impl Driver {
     }
 
     fn receive_mail(&mut self) {
-        for _ in 0..self.wiring.mailbox.len() {
+        let count = self.wiring.mailbox.len();
+        if count > 0 {
+            self.shard.set_time(self.wiring.clock.now());
+        }
+        for _ in 0..count {
             match self.wiring.mailbox.receive() {
                 Some(Mail::Batch(batch)) => self.shard.handle_batch(batch),
                 Some(Mail::Disk(done, took)) => {
@@ -234,6 +238,8 @@ impl Driver {
     fn read(&mut self, slot: u32) -> usize {
         match self.wiring.sockets.read(slot, self.shard.read_allowance(slot)) {
             Some(Ok(input)) => {
+                // Delays count from a message's time, which therefore must not be before it was sent.
+                self.shard.set_time(self.wiring.clock.now());
                 input.identity.into_iter().for_each(|name| self.shard.handle_identity(slot, name));
                 self.shard.handle_input(slot, input.bytes);
                 return input.bytes.len();

@@ -19,7 +19,7 @@ impl Charge {
     #[inline]
     pub fn of(queue: &Queue) -> Self {
         let footprint = queue.footprint();
-        let weight = footprint.unspilled_bytes * if queue.has_consumers() { 1 } else { COLD_WEIGHT };
+        let weight = footprint.unspilled_bytes * if queue.is_warm() { 1 } else { COLD_WEIGHT };
         Self { weight, unspilled_bytes: footprint.unspilled_bytes, cached_bytes: footprint.cached_bytes }
     }
 }

@@ -80,9 +80,10 @@ pub fn recover(
 ) -> io::Result<Vec<Seed>> {
     let index = Index::read(disk)?;
     let definitions = restore_definitions(&index)?;
-    let owners = definitions.iter().filter_map(Change::stored_queue).map(|(id, spec)| {
-        (id, Owner { shard: ShardId::owner_of(&spec.vhost, &spec.name, shards), name: spec.name.clone() })
-    });
+    let owners = definitions
+        .iter()
+        .filter_map(Change::stored_queue)
+        .map(|(id, vhost, name)| (id, Owner { shard: ShardId::owner_of(vhost, name, shards), name: name.clone() }));
     let recovered = store::recover(disk, index, &owners.collect(), shards, budget.log_bytes, random() as u64)?;
     let seed = |(id, recovered)| Seed {
         id,

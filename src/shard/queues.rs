@@ -13,7 +13,7 @@ use super::memory::{Charge, Memory};
 use super::receipts::Verdict;
 use super::{Shard, Stop, Timer};
 use crate::catalog::{Change, QueueSpec, VhostId};
-use crate::limits::POLICY_QUEUES_PER_TURN;
+use crate::limits::{POLICY_QUEUES_PER_TURN, RECLAIM_MS};
 use crate::mail::{Answer, Command, ToQueue};
 use crate::model::{Millis, NEVER, QueueId, ShardCounter, ShardId, StoreId};
 use crate::queue::{Gauges, Interrupted, Queue, Reply};
@@ -58,6 +58,7 @@ fn recount(total: &mut Gauges, counted: &mut Gauges, new: Gauges) {
     let old = std::mem::replace(counted, new);
     total.ready = total.ready - old.ready + new.ready;
     total.unacknowledged = total.unacknowledged - old.unacknowledged + new.unacknowledged;
+    total.delayed = total.delayed - old.delayed + new.delayed;
     total.consumers = total.consumers - old.consumers + new.consumers;
 }
 
@@ -238,6 +239,18 @@ impl Shard {
         self.queues.active = active;
     }
 
+    /// Has the stream told when it is on disk up to `end`. A failing disk is only looked at now and then.
+    fn sync_stream(&mut self, berth: Berth, end: u64) {
+        let (entry, services) = (&mut self.queues.entries[berth.0 as usize], &mut self.services);
+        if services.store.is_failing() || services.store.has_lost_marks() {
+            services.timers.arm(Timer::Queue(berth), &mut entry.armed, services.now + RECLAIM_MS);
+        } else if services.stop == Stop::Running {
+            entry.queue.await_sync();
+            let (verdict, born) = (Verdict::Readable(entry.id, end), entry.born);
+            self.when_stored(verdict, born);
+        }
+    }
+
     #[inline]
     fn serve_queue(&mut self, berth: Berth) {
         let Some(entry) = self.queues.entries.get_mut(berth.0 as usize).filter(|entry| entry.is_active) else { return };
@@ -261,6 +274,8 @@ impl Shard {
             if served.is_ok() && !entry.queue.has_dead_letters() {
                 self.remove_queue(berth);
             }
+        } else if let Some(end) = entry.queue.unsynced_end() {
+            self.sync_stream(berth, end);
         // Only once it has caught up: what expired before the lease did is still dead-lettered.
         } else if entry.queue.lease_end() <= services.now && served.is_ok() && services.stop == Stop::Running {
             let id = entry.id;

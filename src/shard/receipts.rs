@@ -5,13 +5,19 @@ use std::ops::Range;
 
 use super::{Shard, Stop};
 use crate::mail::{Answer, Command, Origin};
-use crate::model::{ChannelId, ShardId};
+use crate::model::{ChannelId, QueueId, ShardId};
 use crate::store::Durability;
 
 /// Something that is said one way if the disk has done its part, and another if it hasn't.
 pub(super) enum Verdict {
-    Publishes { from: ShardId, origin: Origin, tags: Range<u64> },
+    Publishes {
+        from: ShardId,
+        origin: Origin,
+        tags: Range<u64>,
+    },
     Answer(ChannelId, Answer),
+    /// A stream may be read up to this offset.
+    Readable(QueueId, u64),
 }
 
 pub(super) struct Receipts {
@@ -80,6 +86,13 @@ impl Shard {
             }
             Verdict::Publishes { origin: Origin::Move, from, tags } => {
                 self.when_roomy(from, Command::Moved { tags, stored })
+            }
+            Verdict::Readable(stream, end) => {
+                let is_synced = stored && !self.services.store.has_lost_marks();
+                self.queues
+                    .activate(stream)
+                    .into_iter()
+                    .for_each(|entry| entry.queue.handle_synced(is_synced.then_some(end)));
             }
             Verdict::Answer(channel, answer) => {
                 // A purge vouches also for what was settled before it.

@@ -15,6 +15,7 @@ pub struct ShardReport {
     pub consumers: u64,
     pub ready: u64,
     pub unacknowledged: u64,
+    pub delayed: u64,
     /// What messages take.
     pub memory_bytes: u64,
     /// Why publishers are blocked, if they are.
@@ -32,6 +33,7 @@ impl Shard {
             consumers: total.consumers,
             ready: total.ready,
             unacknowledged: total.unacknowledged,
+            delayed: total.delayed,
             memory_bytes: services.memory.bytes() as u64,
             alarm: services.commons.alarm,
             waits_ms: services.waits_ms.clone(),

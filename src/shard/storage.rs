@@ -39,6 +39,11 @@ impl Shard {
                     }
                 }
             }
+            Done::Pick(picked) => {
+                if let Some(entry) = self.queues.activate_stored(picked.queue) {
+                    entry.queue.handle_picked(picked);
+                }
+            }
             Done::Define(result) => {
                 if store.handle_define(result, now) {
                     self.handle_definitions_written();

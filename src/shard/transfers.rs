@@ -8,10 +8,10 @@ use smallvec::SmallVec;
 
 use super::queues::{Berth, Entry};
 use super::{Services, Shard, Stop, Timer};
-use crate::catalog::VhostId;
-use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS, SHARE_BYTES};
+use crate::catalog::QueueSpec;
+use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS};
 use crate::mail::{Origin, Outbox, Receipt};
-use crate::model::{NEVER, QueueId, Record, ShardCounter};
+use crate::model::{DeathReason, NEVER, QueueId, Record, ShardCounter};
 use crate::queue::DeadLetter;
 
 /// Letters that one queue routes in a turn. Those with no target take none of its window.
@@ -58,8 +58,7 @@ impl Transfer {
 
 pub(super) fn send_record(bytes: &Bytes, target: QueueId, receipt: Receipt, outbox: &mut Outbox) {
     let (record, to) = (Record::first(bytes), target.shard);
-    let payload =
-        if bytes.len() < SHARE_BYTES { outbox.pack(to, [bytes, &[]]) } else { outbox.attach(to, bytes.clone()) };
+    let payload = outbox.carry(to, bytes);
     outbox.publish(&[target], payload, record.body().len(), record.traits(), Some(receipt));
 }
 
@@ -78,19 +77,9 @@ impl Transfers {
                 break;
             };
             sent_any = true;
-            self.route(&letter, entry.vhost, services);
+            self.route(&letter, entry, services);
             if entry.queue.handle_dead_letter_routed(&letter, self.targets.len(), &mut services.for_queue()) {
-                services.commons.meter.add(ShardCounter::DeadLettersLost, 1);
-                if entry.queue.lost_dead_letters().is_power_of_two() {
-                    let (queue, reason, so_far) =
-                        (&*entry.spec.name, letter.reason().name(), entry.queue.lost_dead_letters());
-                    tracing::warn!(
-                        queue,
-                        reason,
-                        so_far,
-                        "dropped a dead letter that has no queue to go to, or would go round in a cycle"
-                    );
-                }
+                report_lost(&letter, entry, services);
             }
             for &target in &self.targets {
                 let transfer = Transfer {
@@ -114,19 +103,40 @@ impl Transfers {
         sent_any
     }
 
-    fn route(&mut self, letter: &DeadLetter, vhost: VhostId, services: &mut Services) {
+    fn route(&mut self, letter: &DeadLetter, source: &Entry, services: &mut Services) {
         let (record, catalog) = (Record::first(&letter.record), &services.catalog);
         self.targets.clear();
-        let Some(exchange) = catalog.find_exchange(vhost, record.exchange()) else {
+        let route = source.queue.settings().dead_letter.as_ref();
+        let Some(exchange) = route.and_then(|route| catalog.find_exchange(source.vhost, &route.exchange)) else {
             return;
         };
         let properties = record.properties();
         let headers = properties.headers.unwrap_or_default();
         let keys: SmallVec<[&[u8]; 2]> = letter.routing_keys(headers).collect();
         services.commons.router.route(catalog, exchange, &keys, &properties, &mut self.targets);
-        self.targets.retain(|&target| {
-            catalog.queue(target).is_some_and(|queue| !DeadLetter::would_cycle(headers, &queue.spec.name))
-        });
+        if letter.reason() != DeathReason::Due {
+            let would_cycle = |queue: &QueueSpec| DeadLetter::would_cycle(headers, &queue.name) && !queue.is_hidden();
+            self.targets.retain(|&target| catalog.queue(target).is_some_and(|queue| !would_cycle(&queue.spec)));
+        }
+    }
+}
+
+fn report_lost(letter: &DeadLetter, source: &Entry, services: &mut Services) {
+    let is_delayed = letter.reason() == DeathReason::Due;
+    services
+        .commons
+        .meter
+        .add(if is_delayed { ShardCounter::UnroutableDropped } else { ShardCounter::DeadLettersLost }, 1);
+    let (name, reason, so_far) = (&*source.spec.name, letter.reason().name(), source.queue.lost_dead_letters());
+    match (so_far.is_power_of_two(), is_delayed) {
+        (false, _) => {}
+        (true, true) => tracing::warn!(exchange = name, so_far, "dropped a delayed message that has no queue to go to"),
+        (true, false) => tracing::warn!(
+            queue = name,
+            reason,
+            so_far,
+            "dropped a dead letter that has no queue to go to, or would go round in a cycle"
+        ),
     }
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Disk, Extent, FileId, IndexChange, header};
-use crate::model::{DeathReason, SeqSet, StoreId, first_of_lane};
+use crate::model::{DeathReason, Millis, SeqSet, StoreId, first_of_lane};
 
 /// What became of a range of messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +23,21 @@ pub enum Mark {
     Delivered(u32),
     /// On the way to the dead-letter exchange.
     Dead(DeathReason),
+    /// Not ready until a timetable says so.
+    Waiting,
+    /// An entry of a timetable for each.
+    Due { purpose: Purpose, due: Millis, note: u32 },
+    /// A page of a timetable, from this time on, has entries for some of them.
+    Paged { purpose: Purpose, due: Millis, record: u64 },
+}
+
+/// What happens to a message when its time comes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Purpose {
+    /// It is ready again.
+    Retry,
+    /// It expires, or its delay is over.
+    Leave,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

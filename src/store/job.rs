@@ -4,6 +4,7 @@ use std::io;
 
 use super::checkpoint::{CheckpointFailure, CheckpointJob};
 use super::log::{Commit, LogPosition};
+use super::pick::{Pick, Picked};
 use super::segment::ExtentReader;
 use super::{AlignedBuffer, Disk, Extent, IndexChange, Loaded, Rewritten};
 use crate::limits::EXTENT_BYTES;
@@ -14,6 +15,7 @@ pub enum Job {
     Commit(Commit),
     Checkpoint(Box<CheckpointJob>),
     Load(Load),
+    Pick(Pick),
     Define(Vec<IndexChange>),
 }
 
@@ -28,11 +30,12 @@ pub enum Done {
     Commit(io::Result<LogPosition>),
     Checkpoint(Result<Vec<Rewritten>, CheckpointFailure>),
     Load(StoreId, Extent, io::Result<Loaded>),
+    Pick(Picked),
     Define(Result<(), (io::Error, Vec<IndexChange>)>),
 }
 
 impl Job {
-    pub const KINDS: [&str; 4] = ["log", "spill", "load", "define"];
+    pub const KINDS: [&str; 5] = ["log", "spill", "load", "define", "pick"];
 
     /// An index into [`Job::KINDS`].
     pub fn kind(&self) -> usize {
@@ -41,6 +44,8 @@ impl Job {
             Self::Checkpoint(_) => 1,
             Self::Load(_) => 2,
             Self::Define(_) => 3,
+            Self::Pick(pick) if pick.is_urgent => 2,
+            Self::Pick(_) => 4,
         }
     }
 }
@@ -59,6 +64,7 @@ impl Worker {
             Job::Load(Load { reader, queue, extent }) => {
                 Done::Load(queue, extent, reader.load(disk, queue, &extent, &mut self.buffers[1]))
             }
+            Job::Pick(pick) => Done::Pick(pick.run(disk, &mut self.buffers[1])),
             Job::Define(changes) => Done::Define(disk.commit_index(&changes).map_err(|error| (error, changes))),
         };
         self.buffers[1].trim(4 * EXTENT_BYTES);

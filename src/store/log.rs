@@ -55,7 +55,7 @@ impl Commit {
                     }
                 }
                 LogEntry::Mark { queue, ref range, mark } => {
-                    let mut payload = [0; 16];
+                    let mut payload = [0; 32];
                     let payload =
                         postcard::to_slice(&(range.end - range.start, mark), &mut payload).map_err(io::Error::other)?;
                     writer.write(Entry { kind: Kind::Mark, queue, sequence: range.start, payload })?;

@@ -21,6 +21,10 @@ use super::{Rewrite, Store, Tally};
 use crate::limits::EXTENT_BYTES;
 use crate::model::{Record, SeqSet, ShardId, StoreId, lane_of};
 
+/// So many extents behind a lane's cursor are read to count their messages. In any more, as where
+/// millions wait for their time, a transient message counts until the queue comes to it.
+const COUNTED_EXTENTS: usize = 16;
+
 /// A stored queue that the catalog knows.
 pub struct Owner {
     pub shard: ShardId,
@@ -234,9 +238,16 @@ impl Recovery<'_> {
     /// Counts a lane's messages. An extent's tally will do, unless the cursor has reached it or its file is gone.
     fn count(&mut self, queue: StoreId, mut state: LaneState, mut extents: Vec<Extent>) -> io::Result<RecoveredLane> {
         let (mut unsettled, mut fresh, mut found) = (Tally::default(), Tally::default(), SeqSet::default());
-        for extent in &mut extents {
-            if extent.first >= state.cursor && self.files.contains_key(&FileName::Segment(extent.segment)) {
+        for (number, extent) in extents.iter_mut().enumerate() {
+            let is_there = self.files.contains_key(&FileName::Segment(extent.segment));
+            if is_there && extent.first >= state.cursor {
                 fresh += extent.tally;
+                continue;
+            }
+            if is_there && number >= COUNTED_EXTENTS && extent.end <= state.cursor {
+                let (live, Tally { messages, body_bytes }) = (state.unsettled.part(extent.range()), extent.tally);
+                unsettled += Tally { messages: live.len(), body_bytes: live.len() * (body_bytes / messages.max(1)) };
+                found.insert_all(&live);
                 continue;
             }
             let damage = self.reader.salvage(self.disk, (queue, extent), &mut self.buffers[1], |entry| {

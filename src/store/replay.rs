@@ -12,7 +12,8 @@ use super::header::FILE_HEADER_BYTES;
 use super::index::{LogState, decode};
 use super::segment::BlockBuilder;
 use super::{
-    AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, LaneState, Mark, QueueState, Tally,
+    AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, LaneState, Mark, Purpose, QueueState,
+    Tally,
 };
 use crate::model::{Record, StoreId, lane_of};
 
@@ -88,7 +89,12 @@ impl QueueReplay {
         let state = self.state.lane_mut(number);
         if entry.kind == Kind::Message && entry.sequence >= state.next {
             state.next = entry.sequence + 1;
-            self.state.expires |= Record::first(entry.payload).traits().expires;
+            let record = Record::first(entry.payload);
+            if let Some(due) = record.expires_at() {
+                let mark = Mark::Due { purpose: Purpose::Leave, due, note: record.body().len() as u32 };
+                self.state.marks.push((entry.sequence..entry.sequence + 1, mark));
+                self.state.expires = true;
+            }
             lane.blocks.push(entry.sequence, entry.payload, 0);
         } else if entry.kind == Kind::Mark
             && let Some((count, mark)) = decode::<(u64, Mark)>(entry.payload)

@@ -138,6 +138,11 @@ pub(super) struct ExtentReader {
 }
 
 impl ExtentReader {
+    #[inline]
+    pub fn accepts(self, segment: FileId, entry: Entry<'_>) -> bool {
+        entry.kind == Kind::Message || (entry.kind == Kind::Spilled && segment.run == self.run)
+    }
+
     /// Shows each intact message to `visit`. Returns the damage, if any, with the extent's bytes.
     pub fn visit<'b>(
         self,
@@ -154,9 +159,11 @@ impl ExtentReader {
         let mut found = Tally::default();
         let mut expected = extent.first;
         for (_, entry) in scan(bytes, self.secret.marker(extent.segment)) {
-            let wanted = entry.kind == Kind::Message || (entry.kind == Kind::Spilled && extent.segment.run == self.run);
             // A block that landed in the wrong place holds intact entries, but not this extent's.
-            if wanted && entry.queue == queue && (expected..extent.end).contains(&entry.sequence) {
+            if self.accepts(extent.segment, entry)
+                && entry.queue == queue
+                && (expected..extent.end).contains(&entry.sequence)
+            {
                 expected = entry.sequence + 1;
                 found += Tally::of(Record::first(entry.payload));
                 visit(entry)?;

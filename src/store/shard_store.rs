@@ -13,6 +13,7 @@ use super::entry::ENTRY_HEADER_BYTES;
 use super::index::{Key, LogState};
 use super::job::Load;
 use super::log::{Commit, LogPosition};
+use super::pick::Pick;
 use super::segment::ExtentReader;
 use super::{Checkpoint, Extent, FileId, FileName, IndexChange, Job, LogEntry, Rewritten};
 use crate::limits::{LAZY_COMMIT_MS, LOADS_IN_FLIGHT, LOG_BACKLOG_BYTES, RECLAIM_MS};
@@ -55,7 +56,7 @@ enum Checkpointing {
 pub struct Store {
     reader: ExtentReader,
     log_bytes: u64,
-    jobs: Vec<Job>,
+    jobs: VecDeque<Job>,
 
     /// The use of a log file that new entries go to, and whether the other file is free.
     log: FileId,
@@ -97,7 +98,7 @@ impl Store {
         Self {
             reader,
             log_bytes: log_bytes as u64,
-            jobs: Vec::new(),
+            jobs: VecDeque::new(),
             log,
             other_log_free: true,
             log_failed: false,
@@ -188,7 +189,7 @@ impl Store {
         }
         self.needs_seal = !entries.is_empty();
         self.committing = Some(self.log);
-        self.jobs.push(Job::Commit(Commit {
+        self.jobs.push_back(Job::Commit(Commit {
             file: FileName::log(self.log),
             marker: self.reader.secret.marker(self.log),
             position: self.positions[turn(self.log)],
@@ -346,6 +347,11 @@ impl Store {
         self.loads.push_back(Load { reader: self.reader, queue, extent });
     }
 
+    /// Reads some of an extent's messages. Whoever asks has counted the memory for them.
+    pub fn pick(&mut self, queue: StoreId, extent: Extent, sequences: Vec<u64>, is_urgent: bool) {
+        self.jobs.push_back(Job::Pick(Pick { reader: self.reader, queue, extent, sequences, is_urgent }));
+    }
+
     /// After a failure, loads pause for a while.
     pub fn handle_load(&mut self, failed: bool, now: Millis) {
         self.loading -= 1;
@@ -368,7 +374,7 @@ impl Store {
         let starts = !self.defining && !self.definitions.is_empty() && now >= self.define_at;
         if starts {
             self.defining = true;
-            self.jobs.push(Job::Define(mem::take(&mut self.definitions)));
+            self.jobs.push_back(Job::Define(mem::take(&mut self.definitions)));
         }
         starts
     }
@@ -396,7 +402,7 @@ impl Store {
         if now >= self.count_holds_at {
             self.count_holds(now);
         }
-        if let Some(job) = self.jobs.pop() {
+        if let Some(job) = self.jobs.pop_front() {
             return Some(job);
         }
         if let Checkpointing::Planned(after, job) = &self.checkpointing

@@ -68,15 +68,14 @@ fn an_expiration_must_be_a_whole_number_in_range(broker: &Broker) {
     }
 }
 
-#[apply(on_any_broker)]
-fn a_message_expires_only_at_the_head(broker: &Broker) {
+#[apply(on_shardmq)]
+fn a_message_expires_wherever_it_is(broker: &Broker) {
     let channel = broker.channel();
     let queue = channel.queue("queue");
     channel.send(&queue, ["first"]);
     channel.send_with(&queue, "stale", expiring(10));
     channel.send(&queue, ["last"]);
-    let_pass(&channel, 50);
-    assert_eq!(channel.ready(&queue), 3);
+    channel.await_ready(&queue, 2);
     assert_eq!(channel.drain(&queue), ["first", "last"]);
 }
 

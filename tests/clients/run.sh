@@ -74,6 +74,7 @@ export AMQP_URL=${1:-}
 failed=0
 jars=$libraries/java
 "$libraries/venv/bin/python" $here/pika_patterns.py || failed=1
+"$libraries/venv/bin/python" $here/doc_examples.py || failed=1
 java --class-path "$jars/amqp-client.jar:$jars/slf4j-api.jar:$jars/slf4j-nop.jar" $here/Patterns.java || failed=1
 "$libraries/venv/bin/python" $here/celery_delay.py || failed=1
 ((failed == 0))

@@ -201,7 +201,7 @@ impl<'a> Life<'a> {
 pub fn assert_no_damage(disk: &FakeDisk) {
     let index = Index::read(disk).unwrap();
     let definitions = restore_definitions(&index).unwrap();
-    let is_known = |queue| definitions.iter().filter_map(|it| it.stored_queue()).any(|(id, _)| id == queue);
+    let is_known = |queue| definitions.iter().filter_map(|it| it.stored_queue()).any(|(id, ..)| id == queue);
     let CheckReport { mut damage, damaged_headers, .. } = store::check(disk, index, is_known, |_, _| {}).unwrap();
     // A disk that fails may be full, so dead segments are removed even if the index can't be told.
     let is_removed = |file| matches!(file, FileName::Segment(_)) && !disk.segments().contains(&file);

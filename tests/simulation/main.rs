@@ -4,6 +4,7 @@
 //! also prints what each client sends and sees, and the broker's log.
 
 mod clients;
+mod features;
 mod life;
 mod machine;
 mod operator;

@@ -50,9 +50,12 @@ const OPEN: Rows<[Counter; 2]> = &[
 
 /// Summed over all queues, or else for each.
 const DEPTHS: Rows<fn(Gauges) -> u64> = &[
-    ("rabbitmq_queue_messages", "Messages ready or unacknowledged", |queue| queue.ready + queue.unacknowledged),
+    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| {
+        queue.ready + queue.unacknowledged + queue.delayed
+    }),
     ("rabbitmq_queue_messages_ready", "Messages ready for delivery", |queue| queue.ready),
     ("rabbitmq_queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacknowledged),
+    ("shardmq_queue_messages_delayed", "Messages that wait for a delay or a back-off", |queue| queue.delayed),
     ("rabbitmq_queue_consumers", "Consumers of queues", |queue| queue.consumers),
 ];
 
@@ -96,8 +99,8 @@ impl Collector for Snapshot {
     }
 }
 
-fn gauges(&ShardReport { ready, unacknowledged, consumers, .. }: &ShardReport) -> Gauges {
-    Gauges { ready, unacknowledged, consumers }
+fn gauges(&ShardReport { ready, unacknowledged, delayed, consumers, .. }: &ShardReport) -> Gauges {
+    Gauges { ready, unacknowledged, delayed, consumers }
 }
 
 impl Snapshot {

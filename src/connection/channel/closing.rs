@@ -8,7 +8,7 @@ use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelClose, ChannelCloseOk, ChannelOpen, ChannelOpenOk};
 use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
 use crate::mail::{Occupant, Outcome, QueueRequest};
-use crate::model::ShardCounter;
+use crate::model::{Return, ShardCounter};
 
 pub(super) enum Phase {
     Open,
@@ -106,7 +106,7 @@ impl Channel {
     }
 
     pub(super) fn release(&mut self, session: &mut Session, context: &mut Context<'_>) {
-        self.settle_all(Outcome::Requeue, context);
+        self.settle_all(Outcome::Requeue(Return::Failed), context);
         self.wait(Then::FinishClosing, false);
         for (queue, seat) in self.consumers.seats() {
             self.ask(queue, QueueRequest::Cancel(seat), context);

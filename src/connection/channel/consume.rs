@@ -13,7 +13,7 @@ use crate::amqp::method::{
     BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicGet, BasicGetEmpty, BasicGetOk,
 };
 use crate::amqp::{Exception, ReplyCode, TableBuf};
-use crate::catalog::{Catalog, Change, QueueEntry, QueueSpec, REPLY_TO, Right, check_consumer_arguments};
+use crate::catalog::{Catalog, Change, ConsumerArguments, QueueEntry, QueueSpec, REPLY_TO, Right};
 use crate::connection::ConsumerReport;
 use crate::connection::upkeep::consumer_bytes;
 use crate::mail::{Answer, Consume, Delivery, Outcome, Prefetch, QueueRequest, Run};
@@ -126,7 +126,8 @@ impl Channel {
         consume: BasicConsume<'_>,
         context: &mut Context<'_>,
     ) -> Result<ConsumerId, Exception> {
-        let (priority, timeout_ms) = check_consumer_arguments(&queue.spec, consume.arguments)?;
+        let ConsumerArguments { priority, timeout_ms, reading } =
+            ConsumerArguments::check(&queue.spec, &consume, self.quota.per_consumer())?;
         self.restore_prefetch(context);
         let mut consumer = Consumer {
             tag: tag.clone(),
@@ -149,7 +150,7 @@ impl Channel {
         self.wait(Then::ConsumeOk(id, queue.spec.clone()), consume.no_wait);
         self.ask_to_consume(
             queue.id,
-            Consume { consumer: id, prefetch, priority, exclusive: consume.exclusive },
+            Consume { consumer: id, prefetch, priority, exclusive: consume.exclusive, reading },
             context,
         );
         Ok(id)

@@ -33,7 +33,7 @@ use crate::amqp::method::{AccessRequestOk, BasicAck, BasicGet, BasicPublish, Cha
 use crate::amqp::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
 use crate::limits::GETS_MAX;
 use crate::mail::{Outcome, ToChannel};
-use crate::model::{ChannelId, NEVER, ShardId};
+use crate::model::{ChannelId, NEVER, Return, ShardId};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Progress {
@@ -134,7 +134,7 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let number = self.id.number;
-        let rejection = |requeue| if requeue { Outcome::Requeue } else { Outcome::Reject };
+        let rejection = |requeue, kind| if requeue { Outcome::Requeue(kind) } else { Outcome::Reject };
         match method {
             Method::ChannelOpen(_) => return Err(ReplyCode::ChannelError.because("second 'channel.open' seen")),
             Method::ChannelClose(_) => self.close_for_client(session, context),
@@ -157,10 +157,10 @@ impl Channel {
             Method::BasicCancel(cancel) => self.cancel(cancel, session, context),
             Method::BasicGet(get) => self.get(get, session, context)?,
             Method::BasicNack(nack) => {
-                self.settle(nack.delivery_tag, nack.multiple, rejection(nack.requeue), context)?
+                self.settle(nack.delivery_tag, nack.multiple, rejection(nack.requeue, Return::Released), context)?
             }
             Method::BasicReject(reject) => {
-                self.settle(reject.delivery_tag, false, rejection(reject.requeue), context)?
+                self.settle(reject.delivery_tag, false, rejection(reject.requeue, Return::Failed), context)?
             }
             Method::BasicRecover(recover) => self.recover(recover.requeue, Some(session), context)?,
             Method::BasicRecoverAsync(recover) => self.recover(recover.requeue, None, context)?,

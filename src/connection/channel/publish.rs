@@ -268,7 +268,7 @@ impl Forwarder<'_> {
             let shard = queues[0].shard;
             let payload = match message {
                 Message::Parts(parts) => context.outbox.pack(shard, parts),
-                Message::Whole(record) => context.outbox.attach(shard, record.clone()),
+                Message::Whole(record) => context.outbox.carry(shard, record),
             };
             context.outbox.publish(queues, payload, envelope.body_bytes, envelope.traits, receipt);
             session.credit.charge_publish(

@@ -2,8 +2,8 @@
 //! exchange and key routes once, until the catalog changes.
 
 use super::{Context, Session};
+use crate::amqp::terms::type_name;
 use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
-use crate::catalog::terms::type_name;
 use crate::catalog::{COPY_HEADERS, ExchangeId, REPLY_TO, carbon_copies};
 use crate::limits::CARBON_COPIES_MAX;
 use crate::model::{QueueId, RecordHead, parse_expiration};

@@ -6,7 +6,7 @@ use super::{Channel, Context, Session};
 use crate::amqp::method::BasicRecoverOk;
 use crate::amqp::{Exception, ReplyCode};
 use crate::mail::Outcome;
-use crate::model::{Millis, ShardCounter};
+use crate::model::{Millis, Return, ShardCounter};
 
 impl Channel {
     #[inline(always)]
@@ -39,7 +39,7 @@ impl Channel {
         if !requeue {
             return Err(ReplyCode::NotImplemented.because("requeue=false"));
         }
-        self.settle_all(Outcome::Requeue, context);
+        self.settle_all(Outcome::Requeue(Return::Released), context);
         session.into_iter().for_each(|session| session.output.send(self.id.number, BasicRecoverOk {}));
         Ok(())
     }

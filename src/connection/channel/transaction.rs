@@ -11,7 +11,6 @@ use super::waiting::Then;
 use super::{Channel, Confirms, Context, Session};
 use crate::amqp::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 use crate::amqp::{Exception, Method, ReplyCode};
-use crate::limits::SHARE_BYTES;
 use crate::mail::Outcome;
 use crate::model::{QueueId, Record};
 
@@ -85,9 +84,7 @@ impl Channel {
             let first = Record::first(record);
             let envelope =
                 Envelope { queues: &queues, traits: first.traits(), body_bytes: first.body().len(), mandatory };
-            let message =
-                if record.len() < SHARE_BYTES { Message::Parts([record, &[]]) } else { Message::Whole(record) };
-            forwarder.forward(message, envelope, session, context);
+            forwarder.forward(Message::Whole(record), envelope, session, context);
         }
         self.wait(Then::CommitAcks, false);
         self.wait_for_confirms();

@@ -92,6 +92,7 @@ impl Judge<'_> {
         let (message, queue) = (self.message(item), self.queue(item));
         let mut rules = queue.rules_since(from);
         match reason {
+            DeathReason::Due => false,
             DeathReason::Rejected => false,
             DeathReason::Expired => {
                 let mut ttls_ms = rules.filter_map(|it| it.ttl_ms).chain(message.ttl_ms.filter(|_| item.deaths == 0));

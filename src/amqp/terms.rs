@@ -1,7 +1,6 @@
 //! Values as RabbitMQ's refusals spell them, which is as Erlang terms. Clients match on these texts.
 
-use super::Resource;
-use crate::amqp::{Exception, ReplyCode, Table, Value};
+use super::Value;
 
 /// A reply text is cut at 255 bytes, so spelling out more items than this would be wasted.
 const ITEMS_MAX: usize = 128;
@@ -63,13 +62,4 @@ pub fn binary(bytes: &[u8]) -> String {
 
 fn joined(items: impl Iterator<Item = String>) -> String {
     items.take(ITEMS_MAX).collect::<Vec<_>>().join(",")
-}
-
-/// Checks that an argument which names an exchange is a string, if it is there.
-pub(super) fn check_name_argument(resource: Resource<'_>, arguments: Table<'_>, key: &str) -> Result<(), Exception> {
-    match arguments.get(key) {
-        None | Some(Value::String(_)) => Ok(()),
-        Some(other) => Err(ReplyCode::PreconditionFailed
-            .because(format!("invalid type '{}' for arg '{key}' in {resource}", type_name(other)))),
-    }
 }

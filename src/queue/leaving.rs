@@ -1,0 +1,103 @@
+//! Messages that leave when their time comes, wherever in the queue they are: delayed ones, and
+//! those that expire before others ahead of them.
+//!
+//! If they go on to other queues, their records are picked ahead of time. From then on their
+//! entries are *imminent*, and no longer in the timetable.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::serve::{Interrupted, TurnBudget};
+use super::timetable::Entry;
+use super::{Context, Queue};
+use crate::limits::LEAD_MS;
+use crate::model::{DeathReason, Millis, QueueType, lane_of};
+use crate::store::Purpose;
+
+/// Most of a second at full speed.
+const IMMINENT_MAX: usize = 1 << 17;
+/// No more is picked while this many have come due and haven't been sent.
+const UNSENT_MAX: usize = 1 << 14;
+
+#[derive(Default)]
+pub(super) struct Imminent(BinaryHeap<Reverse<Entry>>);
+
+impl Imminent {
+    pub fn next_time(&self) -> Option<Millis> {
+        self.0.peek().map(|first| first.0.due)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = Entry> {
+        self.0.iter().map(|entry| entry.0)
+    }
+}
+
+impl Queue {
+    pub(super) fn let_leave(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        if self.settings.kind == QueueType::Delay {
+            self.schedule_arrivals(budget, context)?;
+        }
+        let outcome = self.pick_ahead(budget, context);
+        let budget = &mut TurnBudget::whole();
+        while let Some(schedule) = &mut self.schedule
+            && let Some(&Reverse(entry)) = schedule.imminent.0.peek()
+            && entry.due <= context.now
+            && schedule.timetable(Purpose::Leave).comes_after(entry)
+        {
+            budget.check()?;
+            budget.spend(0, 4);
+            schedule.imminent.0.pop();
+            self.leave(entry, context);
+        }
+        let imminent = &mut self.schedule().imminent.0;
+        imminent.shrink_to(4 * imminent.len());
+        outcome
+    }
+
+    fn pick_ahead(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        let (goes_on, is_idle) = (self.settings.dead_letter.is_some(), !self.has_waiting_dead_letters());
+        let Some(schedule) = &mut self.schedule else { return Ok(()) };
+        while let Some(entry) = schedule.timetable(Purpose::Leave).first() {
+            let imminent = schedule.imminent.0.len();
+            let has_room =
+                context.read_ahead && imminent < IMMINENT_MAX && schedule.picks.len() < imminent + UNSENT_MAX;
+            let is_wanted = if goes_on && has_room {
+                entry.due <= context.now + LEAD_MS
+            } else {
+                entry.due <= context.now && is_idle
+            };
+            if !is_wanted {
+                break;
+            }
+            budget.check()?;
+            budget.spend(0, 4);
+            schedule.timetable(Purpose::Leave).pop();
+            let lane = &mut self.lanes[lane_of(entry.sequence)];
+            if !lane.is_live(entry.sequence) {
+                continue;
+            }
+            if goes_on {
+                budget.spend(entry.note as usize, 0);
+                schedule.picks.want(entry.sequence, entry.note as usize, lane);
+            }
+            schedule.imminent.0.push(Reverse(entry));
+        }
+        Ok(())
+    }
+
+    fn leave(&mut self, entry: Entry, context: &mut Context<'_>) {
+        let is_delayed = self.settings.kind == QueueType::Delay;
+        let number = lane_of(entry.sequence);
+        if self.lanes[number].is_ready(entry.sequence) {
+            self.pass_over(number, u64::MAX, context);
+            self.lanes[number].hold_sized(entry.range(), entry.note.into());
+        } else if !self.lanes[number].hold_waiting(entry.sequence) {
+            // It is gone, or a consumer has it.
+            return self.schedule().picks.forget(entry.sequence);
+        }
+        if self.settings.dead_letter.is_none() {
+            self.schedule().picks.forget(entry.sequence);
+        }
+        self.condemn(entry.range(), if is_delayed { DeathReason::Due } else { DeathReason::Expired }, context);
+    }
+}

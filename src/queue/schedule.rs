@@ -1,0 +1,189 @@
+//! A queue's timetables, and their pages on disk.
+//!
+//! Pages are records in a lane of their own, so they are spilled, read and compacted as messages
+//! are. They are never logged: a checkpoint stores the timetables whole, and after a crash the log's
+//! messages and marks give the entries that have been made since.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::lane::Lane;
+use super::leaving::Imminent;
+use super::picks::Picks;
+use super::serve::{Interrupted, TurnBudget};
+use super::timetable::{Entry, Page, Timetable};
+use super::{Context, Queue};
+use crate::limits::LEAD_MS;
+use crate::mail::Parcel;
+use crate::model::{Content, Millis, NEVER, QueueType, Record, RecordHead, Traits, lane_of};
+use crate::store::{Mark, Picked, Purpose, Tally};
+
+const PURPOSES: [Purpose; 2] = [Purpose::Retry, Purpose::Leave];
+
+/// Exists once a queue has had a message that waits for its time, or expires before those ahead of it.
+#[derive(Default)]
+pub(super) struct Schedule {
+    timetables: [Timetable; PURPOSES.len()],
+    pub imminent: Imminent,
+    pub picks: Picks,
+    /// When the queue was last served.
+    now: Millis,
+}
+
+impl Schedule {
+    #[inline]
+    pub fn timetable(&mut self, purpose: Purpose) -> &mut Timetable {
+        &mut self.timetables[purpose as usize]
+    }
+
+    /// Whatever is overdue waits for an answer or for a consumer, and is served when that comes.
+    pub fn deadline(&self) -> Millis {
+        let unready = self.timetables.iter().flat_map(Timetable::next_times);
+        let times = unready.flat_map(|due| [due.saturating_sub(LEAD_MS), due]).chain(self.imminent.next_time());
+        times.filter(|&time| time > self.now).min().unwrap_or(NEVER)
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
+        let imminent = self.imminent.entries().map(|entry| entry.mark(Purpose::Leave));
+        self.timetables.iter().zip(PURPOSES).flat_map(|(timetable, purpose)| timetable.marks(purpose)).chain(imminent)
+    }
+}
+
+impl Queue {
+    #[inline]
+    pub(super) fn schedule(&mut self) -> &mut Schedule {
+        self.schedule.get_or_insert_default()
+    }
+
+    /// Does what has come due. It has a budget of its own, so that a busy queue is on time too.
+    pub(super) fn keep_time(&mut self, context: &mut Context<'_>) -> Result<(), Interrupted> {
+        self.schedule().now = context.now;
+        let outcome = PURPOSES.map(|purpose| {
+            let budget = &mut TurnBudget::whole();
+            let outcome = match purpose {
+                Purpose::Retry => self.end_back_offs(budget, context),
+                Purpose::Leave => self.let_leave(budget, context),
+            };
+            let has_poured = self.pour_pages(purpose, context);
+            self.page_out(purpose, false);
+            if has_poured { Err(Interrupted::OutOfBudget) } else { outcome }
+        });
+        if let Some(schedule) = &mut self.schedule {
+            schedule.picks.ask(&self.lanes, &mut context.loader(self.store_id));
+        }
+        outcome.into_iter().fold(Ok(()), Result::max)
+    }
+
+    pub fn handle_picked(&mut self, picked: Picked) {
+        self.schedule().picks.handle_picked(picked);
+    }
+
+    pub(super) fn restore_entry(&mut self, purpose: Purpose, entry: Entry) {
+        self.schedule().timetable(purpose).insert(entry);
+        if purpose == Purpose::Retry {
+            self.restore_back_off(entry);
+        }
+    }
+
+    pub(super) fn restore_page(&mut self, purpose: Purpose, page: Page) {
+        self.schedule().timetable(purpose).pages.insert(page);
+        self.page_lane().hold(page.record..page.record + 1);
+    }
+
+    /// Follows the last `restore_page`. Recovery drops a page's mark if none of its messages is left.
+    pub(super) fn drop_unclaimed_pages(&mut self) {
+        let number = self.page_lane_number();
+        self.lanes.get_mut(number).map(Lane::purge);
+    }
+
+    /// Drops the pages whose messages are all gone.
+    pub(super) fn drop_dead_pages(&mut self) {
+        let Some(schedule) = &mut self.schedule else { return };
+        let is_dead = |page: &Page| !self.lanes[lane_of(page.first)].has_live_in(page.span());
+        let timetables = schedule.timetables.iter_mut();
+        let dead: Vec<Page> = timetables.flat_map(|timetable| timetable.pages.extract_if(.., is_dead)).collect();
+        dead.into_iter().for_each(|page| self.drop_page(page));
+    }
+
+    /// Before a checkpoint.
+    pub(super) fn tidy_schedule(&mut self) {
+        if let Some(schedule) = &mut self.schedule {
+            schedule.picks.shrink();
+            PURPOSES.into_iter().for_each(|purpose| self.page_out(purpose, true));
+        }
+    }
+
+    fn page_out(&mut self, purpose: Purpose, at_checkpoint: bool) {
+        if !self.schedule().timetable(purpose).is_crowded(at_checkpoint) {
+            return;
+        }
+        let mut timetable = std::mem::take(self.schedule().timetable(purpose));
+        timetable.retain(|sequence| self.lanes[lane_of(sequence)].is_live(sequence));
+        if timetable.is_crowded(true) {
+            timetable.page_out(self.schedule().now + LEAD_MS, |entries| self.store_page(entries));
+        }
+        *self.schedule().timetable(purpose) = timetable;
+        self.changed = true;
+    }
+
+    /// Returns the number of the page's record.
+    fn store_page(&mut self, entries: &[Entry]) -> u64 {
+        let body = postcard::to_stdvec(entries).expect("plain data always encodes");
+        let content = Content {
+            hidden_headers: &[],
+            properties: &[0; 2],
+            traits: Traits { persistent: true, ..Traits::default() },
+            time: entries[0].due,
+            body_bytes: body.len(),
+        };
+        let record = Bytes::from(RecordHead::assemble(&[], &[], &content, &body));
+        let stored = self.settings.stored;
+        self.has_stored_state |= stored;
+        let lane = self.page_lane();
+        let range = lane.append(Parcel::whole(&record), Tally::of(Record::first(&record)), true);
+        lane.pass_over(range.end);
+        lane.hold(range.clone());
+        if stored {
+            lane.lasting_end = range.end;
+        }
+        range.start
+    }
+
+    /// Asks for the pages that are wanted next, and returns whether any was at hand.
+    fn pour_pages(&mut self, purpose: Purpose, context: &mut Context<'_>) -> bool {
+        let Some(schedule) = &mut self.schedule else { return false };
+        let pages = schedule.timetable(purpose).wanted_pages(context.now + LEAD_MS);
+        let loader = &mut context.loader(self.store_id);
+        schedule.picks.hurry(pages.iter().map(|page| page.record).collect(), &self.lanes, loader);
+        let mut has_poured = false;
+        for page in pages {
+            let decode = |record: Record<'_>, _: &_| postcard::from_bytes::<Vec<Entry>>(record.body()).ok();
+            let Ok(entries) = self.read_once(page.record, context, decode) else { continue };
+            let timetable = self.schedule().timetable(purpose);
+            timetable.pages.remove(&page);
+            match entries.flatten() {
+                Some(entries) => entries.into_iter().for_each(|entry| timetable.insert(entry)),
+                // Its messages must not wait for ever. A delayed one says itself when it is due.
+                None if (purpose == Purpose::Retry) != (self.settings.kind == QueueType::Delay) => {
+                    self.lanes[lane_of(page.first)].end_wait(page.span());
+                    self.regroup();
+                }
+                None => {}
+            }
+            self.drop_page(page);
+            has_poured = true;
+        }
+        has_poured
+    }
+
+    fn drop_page(&mut self, page: Page) {
+        self.schedule().picks.forget(page.record);
+        self.page_lane().settle(page.record..page.record + 1);
+        self.changed = true;
+    }
+
+    fn page_lane(&mut self) -> &mut Lane {
+        self.lane_mut(self.page_lane_number())
+    }
+}
