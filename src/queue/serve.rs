@@ -61,11 +61,12 @@ impl Queue {
             return Ok(());
         }
         let timed = if self.schedule.is_some() { self.keep_time(context) } else { Ok(()) };
-        let outcome = timed.max(self.serve_in_order(context));
-        if !self.consumers.is_paused() {
+        let outcome = self.serve_in_order(context);
+        // Grants outlast a wait for the disk, or what was read could be evicted during each wait for a grant.
+        if !self.consumers.is_paused() && outcome != Err(Interrupted::Waiting) {
             self.consumers.return_grants(context.outbox);
         }
-        outcome
+        outcome.max(timed)
     }
 
     #[inline]

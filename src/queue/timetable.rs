@@ -157,7 +157,7 @@ mod tests {
         const COUNT: usize = 8 * LOOSE_MAX;
         let mut random = fastrand::Rng::with_seed(1);
         let (mut timetable, mut disk, mut expected) = (Timetable::default(), Vec::<Vec<Entry>>::new(), Vec::new());
-        let mut tidy = |timetable: &mut Timetable, disk: &mut Vec<Vec<Entry>>, at_checkpoint, horizon| {
+        let tidy = |timetable: &mut Timetable, disk: &mut Vec<Vec<Entry>>, at_checkpoint, horizon| {
             if timetable.is_crowded(at_checkpoint) {
                 timetable.page_out(horizon, |page| {
                     disk.push(page.to_vec());
