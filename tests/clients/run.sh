@@ -12,22 +12,8 @@ cd "$(dirname "$0")/../.."
 here=tests/clients
 target=${CARGO_TARGET_DIR:-target}
 libraries=$target/clients
-
-install_python_libraries() {
-    cmp -s $here/requirements.txt "$libraries/venv/requirements.txt" && return
-    python3 -m venv --clear "$libraries/venv"
-    "$libraries/venv/bin/pip" install --quiet --disable-pip-version-check --requirement $here/requirements.txt
-    cp $here/requirements.txt "$libraries/venv/"
-}
-
-install_java_libraries() {
-    [[ -d $libraries/java ]] && return
-    (cd "$scratch" && apt-get -qq download librabbitmq-client-java libslf4j-java)
-    for package in "$scratch"/*.deb; do
-        dpkg --extract "$package" "$scratch/packages"
-    done
-    mv "$scratch/packages/usr/share/java" "$libraries/java"
-}
+# shellcheck source=libraries.sh
+source $here/libraries.sh
 
 # Sets `broker` to the process id and `AMQP_URL` to where it listens.
 start_broker() {
@@ -64,7 +50,6 @@ clean_up() {
 broker=
 scratch=$(mktemp -d)
 trap clean_up EXIT
-mkdir -p "$libraries"
 install_python_libraries
 install_java_libraries
 
@@ -72,9 +57,8 @@ export AMQP_URL=${1:-}
 [[ $AMQP_URL ]] || start_broker
 
 failed=0
-jars=$libraries/java
 "$libraries/venv/bin/python" $here/pika_patterns.py || failed=1
 "$libraries/venv/bin/python" $here/doc_examples.py || failed=1
-java --class-path "$jars/amqp-client.jar:$jars/slf4j-api.jar:$jars/slf4j-nop.jar" $here/Patterns.java || failed=1
+java --class-path "$class_path" $here/Patterns.java || failed=1
 "$libraries/venv/bin/python" $here/celery_delay.py || failed=1
 ((failed == 0))
