@@ -13,6 +13,7 @@ use super::fact::Tick;
 use super::history::{History, QueueId};
 use super::link::{Link, Wire};
 use super::mix::{Action, Dice, Mix};
+use super::topology::Kind;
 
 const DEAFNESS_MAX_MS: Millis = 400;
 
@@ -85,6 +86,16 @@ impl Client {
         self.channels
             .entry(number)
             .or_insert_with(|| Channel::open_drain(number, queue, &mut world.context(&self.link)));
+    }
+
+    /// Follows `drain`, which takes nothing out of them.
+    pub fn delete_streams(&mut self, world: &mut World) {
+        for (&number, channel) in &mut self.channels {
+            let queue = QueueId(usize::from(number) - 1);
+            if world.history.topology.queues[queue].kind == Kind::Stream {
+                channel.delete_queue(queue, &mut world.context(&self.link));
+            }
+        }
     }
 
     pub fn wind_down(&mut self, world: &mut World) {

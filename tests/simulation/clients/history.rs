@@ -69,6 +69,9 @@ pub struct Message {
     pub is_mandatory: bool,
     pub priority: u8,
     pub ttl_ms: Option<Millis>,
+    /// Only if it is published to a delayed exchange.
+    pub delay_ms: Option<Millis>,
+    pub group: Option<u8>,
     pub sent: Tick,
     /// In a transaction, when that was committed.
     pub released: Tick,
@@ -83,6 +86,10 @@ impl Message {
     }
 
     /// By then it was in its queues.
+    pub fn arrived(&self) -> Tick {
+        if self.delay_ms.is_some() { NEVER } else { self.confirmed() }
+    }
+
     pub fn confirmed(&self) -> Tick {
         if let Some((Receipt::Confirmed, at)) = self.receipt { at } else { NEVER }
     }
@@ -128,8 +135,28 @@ pub struct Delivery {
     pub received: Tick,
     pub is_flagged: bool,
     pub last_death: Option<DeathReason>,
+    /// In a stream.
+    pub offset: Option<u64>,
     /// In a transaction, with the tick of its commit.
     pub settlement: Option<(Verdict, Tick)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Offset(u64),
+    Last,
+    Next,
+}
+
+/// What a consumer wants of a stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub start: Start,
+    pub only_group: Option<u8>,
+}
+
+impl Reading {
+    pub const ALL: Self = Self { start: Start::Offset(0), only_group: None };
 }
 
 /// A consumer, or one `basic.get`.
@@ -140,11 +167,19 @@ pub struct Consumer {
     pub is_get: bool,
     pub no_ack: bool,
     pub is_exclusive: bool,
+    pub reading: Option<Reading>,
     pub began: Tick,
     /// When the client sent its cancel.
     pub cancelled: Tick,
     /// When the client saw that no more would come, other than by the channel's end.
     pub ended: Tick,
+}
+
+impl Consumer {
+    pub fn new(channel: ChannelId, queue: QueueId) -> Self {
+        let (is_get, no_ack, is_exclusive, reading) = Default::default();
+        Self { channel, queue, is_get, no_ack, is_exclusive, reading, began: NEVER, cancelled: NEVER, ended: NEVER }
+    }
 }
 
 #[derive(Debug)]

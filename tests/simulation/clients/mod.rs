@@ -3,6 +3,7 @@
 //! They do no I/O of their own and assume nothing of timing, so they serve both the simulated broker
 //! and the real one.
 
+mod arguments;
 mod audit;
 mod channel;
 mod client;
@@ -151,6 +152,9 @@ impl Clients {
             let client = this.clients.last_mut().expect("the broker keeps the connection");
             this.world.history.topology.queue_ids().for_each(|queue| client.drain(queue, &mut this.world));
         };
+        self.settle(network, consume, |_| None)?;
+        let client = self.clients.last_mut().expect("the broker keeps the connection");
+        client.delete_streams(&mut self.world);
         self.settle(network, consume, left)
     }
 
@@ -196,10 +200,9 @@ impl Clients {
             if let Some(channel) = channels().find(|channel| !channel.is_settled()) {
                 return Some(format!("{channel:?} waits in vain"));
             }
-            let history = &this.world.history;
-            let consumed = channels().flat_map(Channel::consumers).map(|&id| history.consumers[id].queue).collect();
+            let consumers: Vec<_> = channels().flat_map(Channel::consumers).copied().collect();
             let listening: BTreeSet<_> = channels().map(|channel| channel.id).collect();
-            Judge::new(history).find_missing(&consumed, &listening).or_else(|| left(network))
+            Judge::new(&this.world.history).find_missing(&consumers, &listening).or_else(|| left(network))
         })
     }
 

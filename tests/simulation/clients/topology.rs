@@ -1,7 +1,6 @@
 //! The queues, exchanges and bindings that one seed's clients declare and delete, again and again.
 
 use fastrand::Rng;
-use shardmq::amqp::{TableBuf, Value};
 use shardmq::model::{Millis, Overflow};
 
 use super::fact::{Fact, Known, Tick};
@@ -10,12 +9,16 @@ use super::mix::{Dice, LONG_MS};
 
 /// Messages have one of so many routing keys.
 pub const KEYS: u8 = 3;
+/// Names a message's group, and in a stream is what readers filter by.
+pub const GROUP_HEADER: &str = "x-stream-filter-value";
+pub const GROUPS: [u8; 5] = [0, 0, 1, 2, 3];
 pub const TTLS_MS: [Millis; 5] = [0, 5, 40, 300, LONG_MS];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Classic,
     Quorum,
+    Stream,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,15 +48,23 @@ pub struct Rules {
     pub max_bytes: Option<u64>,
     pub delivery_limit: Option<u64>,
     pub dead_letters: bool,
+    /// Which returns are followed by a back-off, and its least length.
+    pub retry: Option<(&'static str, Millis)>,
 }
 
 impl Rules {
     fn new(kind: Kind, has_graveyard: bool, percent: u8, random: &mut Rng) -> Self {
+        if kind == Kind::Stream {
+            let (ttl_ms, max_bytes) = (random.maybe(percent, &[1_000]), random.maybe(percent, &[200, 20_000]));
+            return Self { ttl_ms, max_bytes, ..Self::default() };
+        }
+        let retry = random.maybe(percent, &[("all", 5), ("all", 80), ("failed", 30), ("returned", 30)]);
         Self {
+            retry,
             ttl_ms: random.maybe(percent, &TTLS_MS),
             max_length: random.maybe(percent, &[0, 1, 5, 30]),
             max_bytes: random.maybe(percent / 2, &[200, 20_000]),
-            delivery_limit: random.maybe(2 * percent, &[0, 1, 3]).filter(|_| kind == Kind::Quorum),
+            delivery_limit: random.maybe(2 * percent, &[0, 1, 3]).filter(|_| kind == Kind::Quorum || retry.is_some()),
             dead_letters: has_graveyard && random.chance(80),
         }
     }
@@ -69,6 +80,7 @@ pub struct Queue {
     pub kind: Kind,
     pub lifetime: Lifetime,
     pub max_priority: Option<u8>,
+    pub is_grouped: bool,
     pub single_active: bool,
     pub timeout_ms: Option<Millis>,
     pub overflow: Overflow,
@@ -85,20 +97,26 @@ pub struct Queue {
 
 impl Queue {
     fn new(number: usize, count: usize, percent: u8, random: &mut Rng) -> Self {
-        let kind = random.pick(&[Kind::Classic, Kind::Classic, Kind::Quorum]);
+        let kind =
+            random.pick(&[Kind::Classic, Kind::Classic, Kind::Classic, Kind::Quorum, Kind::Quorum, Kind::Stream]);
+        let takes_away = kind != Kind::Stream;
+        let is_grouped = takes_away && random.chance(25);
+        let overflows = [Overflow::DropHead, Overflow::RejectPublish, Overflow::RejectPublishDlx];
         let brief =
             [Lifetime::Transient, Lifetime::Transient, Lifetime::AutoDelete, Lifetime::Exclusive, Lifetime::Leased];
         let lifetime = random.maybe(25, &brief).filter(|_| kind == Kind::Classic).unwrap_or(Lifetime::Durable);
-        let graveyard = (number + 1 < count && random.bool()).then(|| QueueId(random.usize(number + 1..count)));
+        let graveyard =
+            (takes_away && number + 1 < count && random.bool()).then(|| QueueId(random.usize(number + 1..count)));
         Self {
             // The last part scatters the queues over the shards anew for each seed.
             name: format!("q{number}-{}", random.u8(..)),
             kind,
             lifetime,
-            max_priority: random.maybe(25, &[1, 4]).filter(|_| kind == Kind::Classic),
-            single_active: random.chance(20),
-            timeout_ms: random.maybe(percent / 2, &[300]),
-            overflow: random.pick(&[Overflow::DropHead, Overflow::RejectPublish, Overflow::RejectPublishDlx]),
+            max_priority: random.maybe(25, &[1, 4]).filter(|_| kind == Kind::Classic && !is_grouped),
+            is_grouped,
+            single_active: takes_away && random.chance(20),
+            timeout_ms: random.maybe(percent / 2, &[300]).filter(|_| takes_away),
+            overflow: if takes_away { random.pick(&overflows) } else { Overflow::DropHead },
             graveyard,
             rules: Rules::new(kind, graveyard.is_some(), percent, random),
             policy: random.chance(percent).then(|| Rules::new(kind, graveyard.is_some(), 40, random)),
@@ -127,6 +145,15 @@ impl Queue {
         self.overflow != Overflow::DropHead && self.rules_since(from).any(Rules::is_limited)
     }
 
+    pub fn may_retry(&self) -> bool {
+        self.rules_since(0).any(|rules| rules.retry.is_some())
+    }
+
+    /// Such a queue also serves requeued messages first.
+    pub fn may_count_deliveries(&self) -> bool {
+        self.kind == Kind::Quorum || self.may_retry()
+    }
+
     /// Messages in one lane keep their order.
     pub fn lane_of(&self, priority: u8) -> u8 {
         if self.kind == Kind::Quorum { (priority > 4).into() } else { priority.min(self.max_priority.unwrap_or(0)) }
@@ -137,6 +164,7 @@ impl Queue {
 pub struct Exchange {
     pub name: String,
     pub kind: &'static str,
+    pub is_delayed: bool,
     pub is_durable: bool,
     pub alternate: Option<ExchangeId>,
     pub exists: Fact,
@@ -168,18 +196,22 @@ impl Topology {
     pub fn new(is_large: bool, random: &mut Rng) -> Self {
         let (count, percent) = (random.usize(1..=if is_large { 10 } else { 4 }), random.pick(&[0, 15, 40]));
         let mut queues: Vec<_> = (0..count).map(|number| Queue::new(number, count, percent, random)).collect();
-        for graveyard in queues.iter().filter_map(|queue| queue.graveyard).collect::<Vec<_>>() {
-            queues[graveyard].admit_in_the_end();
-        }
+
         let count = random.usize(..=3);
         let exchange = |number| Exchange {
             name: format!("x{number}"),
             kind: random.pick(&["direct", "fanout", "topic", "headers", "x-consistent-hash"]),
+            is_delayed: random.chance(25),
             is_durable: random.chance(85),
             alternate: random.chance(20).then(|| ExchangeId(random.usize(..count))),
             exists: Fact::new(false),
         };
         let exchanges: Vec<_> = (0..count).map(exchange).collect();
+        for id in (0..queues.len()).map(QueueId) {
+            if queues.iter().any(|it| it.graveyard == Some(id)) || exchanges.iter().any(|it| it.is_delayed) {
+                queues[id].admit_in_the_end();
+            }
+        }
         let mut bindings = Vec::new();
         for (source, Exchange { kind, .. }) in exchanges.iter().enumerate() {
             let to_queues = (0..queues.len()).map(|it| (Node::Queue(QueueId(it)), 60, queues[it].lifetime.is_fickle()));
@@ -250,55 +282,5 @@ impl Topology {
             Node::Queue(queue) => self.queues[queue].lifetime.is_durable(),
             Node::Exchange(exchange) => self.exchanges[exchange].is_durable,
         }
-    }
-
-    /// The rules as the keys of a policy, or with the `prefix` "x-" as arguments.
-    pub fn definition(&self, queue: &Queue, rules: &Rules, prefix: &str) -> TableBuf {
-        let mut table = TableBuf::default();
-        let Rules { ttl_ms, max_length, max_bytes, delivery_limit, dead_letters } = *rules;
-        let numbers = [
-            ("message-ttl", ttl_ms),
-            ("max-length", max_length),
-            ("max-length-bytes", max_bytes),
-            ("delivery-limit", delivery_limit),
-        ];
-        push_numbers(&mut table, prefix, numbers);
-        if let Some(graveyard) = queue.graveyard.filter(|_| dead_letters) {
-            table.push(format!("{prefix}dead-letter-exchange"), "");
-            table.push(format!("{prefix}dead-letter-routing-key"), &*self.queues[graveyard].name);
-        }
-        table
-    }
-
-    pub fn arguments(&self, node: Node) -> TableBuf {
-        let queue = match node {
-            Node::Queue(queue) => &self.queues[queue],
-            Node::Exchange(exchange) => {
-                let alternate = self.exchanges[exchange].alternate.map(|it| &*self.exchanges[it].name);
-                return alternate.map(|name| ("alternate-exchange", Value::from(name))).into_iter().collect();
-            }
-        };
-        let overflow = match queue.overflow {
-            Overflow::DropHead => "drop-head",
-            Overflow::RejectPublish => "reject-publish",
-            Overflow::RejectPublishDlx => "reject-publish-dlx",
-        };
-        let mut table = (self.definition(queue, &queue.rules, "x-"))
-            .with("x-queue-type", &*format!("{:?}", queue.kind).to_lowercase())
-            .with("x-overflow", overflow)
-            .with("x-single-active-consumer", Value::Bool(queue.single_active));
-        let numbers = [
-            ("max-priority", queue.max_priority.map(u64::from)),
-            ("consumer-timeout", queue.timeout_ms),
-            ("expires", (queue.lifetime == Lifetime::Leased).then_some(150)),
-        ];
-        push_numbers(&mut table, "x-", numbers);
-        table
-    }
-}
-
-fn push_numbers(table: &mut TableBuf, prefix: &str, numbers: impl IntoIterator<Item = (&'static str, Option<u64>)>) {
-    for (key, number) in numbers.into_iter().filter_map(|(key, number)| Some((key, number?))) {
-        table.push(format!("{prefix}{key}"), Value::I64(number as i64));
     }
 }

@@ -6,13 +6,16 @@ use shardmq::model::DeathReason;
 
 use super::publishing::identify;
 use super::{Channel, Context, Mode, REPLIES_TAG, Request, text};
-use crate::clients::fact::{Known, NEVER, Tick};
-use crate::clients::history::{Address, Consumer, ConsumerId, Delivery, DeliveryId, History, Item, QueueId, Verdict};
+use crate::clients::fact::{Known, Tick};
+use crate::clients::history::{
+    Address, Consumer, ConsumerId, Delivery, DeliveryId, History, Item, QueueId, Reading, Start, Verdict,
+};
 use crate::clients::link::Incoming;
 use crate::clients::mix::Dice;
-use crate::clients::topology::{Kind, Topology};
+use crate::clients::topology::{GROUPS, Kind, Topology};
 
 const CONSUMERS_MAX: usize = 3;
+const OFFSET: &str = "x-stream-offset";
 
 impl Channel {
     pub(super) fn set_any_prefetch(&mut self, context: &mut Context) {
@@ -20,22 +23,37 @@ impl Channel {
     }
 
     pub(super) fn set_prefetch(&mut self, prefetch_count: u16, context: &mut Context) {
+        self.prefetch = prefetch_count;
         self.prefetch_max = self.prefetch_max.max(if prefetch_count == 0 { usize::MAX } else { prefetch_count.into() });
         self.ask(BasicQos { prefetch_count, global: self.shares_prefetch, prefetch_size: 0 }, Request::Other, context);
     }
 
     pub(super) fn consume(&mut self, queue: QueueId, context: &mut Context) {
-        let is_classic = context.history.topology.queues[queue].kind == Kind::Classic;
-        if self.consumers.len() < CONSUMERS_MAX && (is_classic || !self.shares_prefetch) {
-            let exclusive = is_classic && context.random.chance(context.mix.exclusive);
-            self.subscribe(queue, context.random.chance(context.mix.no_ack), exclusive, context);
-        }
+        let Context { history, mix, random, .. } = context;
+        let (kind, plain) = (history.topology.queues[queue].kind, Consumer::new(self.id, queue));
+        let no_ack = random.chance(mix.no_ack);
+        let consumer = match kind {
+            _ if self.consumers.len() >= CONSUMERS_MAX => return,
+            Kind::Classic => Consumer { no_ack, is_exclusive: random.chance(mix.exclusive), ..plain },
+            _ if self.shares_prefetch => return,
+            Kind::Quorum => Consumer { no_ack, ..plain },
+            Kind::Stream if self.prefetch == 0 => return,
+            Kind::Stream => {
+                let start =
+                    random.pick(&[Start::Offset(0), Start::Offset(0), Start::Offset(7), Start::Last, Start::Next]);
+                Consumer { reading: Some(Reading { start, only_group: random.maybe(25, &GROUPS) }), ..plain }
+            }
+        };
+        self.subscribe(consumer, context);
     }
 
-    pub(super) fn subscribe(&mut self, queue: QueueId, no_ack: bool, exclusive: bool, context: &mut Context) {
-        let id = self.add_consumer(queue, no_ack, context.history);
-        context.history.consumers[id].is_exclusive = exclusive;
-        let table = TableBuf::default().with("x-priority", Value::I32(context.random.pick(&[0, 0, 0, 1])));
+    pub(super) fn subscribe(&mut self, consumer: Consumer, context: &mut Context) {
+        let Consumer { queue, no_ack, is_exclusive: exclusive, reading, .. } = consumer;
+        let table = match reading {
+            Some(reading) => stream_arguments(reading),
+            None => TableBuf::default().with("x-priority", Value::I32(context.random.pick(&[0, 0, 0, 1]))),
+        };
+        let id = add_consumer(consumer, context.history);
         let (queue, consumer_tag) = (&context.history.topology.queues[queue].name.clone(), &id.0.to_string());
         let consume =
             BasicConsume { queue, consumer_tag, no_ack, exclusive, arguments: table.as_table(), ..Default::default() };
@@ -46,25 +64,10 @@ impl Channel {
         let (queue, no_ack) = (&context.history.topology.queues[id], context.random.chance(context.mix.no_ack));
         if queue.kind == Kind::Classic || !queue.single_active {
             let get = BasicGet { queue: &queue.name.clone(), no_ack, ticket: 0 };
-            let consumer = self.add_consumer(id, no_ack, context.history);
-            context.history.consumers[consumer].is_get = true;
+            let consumer =
+                add_consumer(Consumer { is_get: true, no_ack, ..Consumer::new(self.id, id) }, context.history);
             self.ask(get, Request::Get(consumer), context);
         }
-    }
-
-    fn add_consumer(&self, queue: QueueId, no_ack: bool, history: &mut History) -> ConsumerId {
-        let (channel, began, cancelled, ended) = (self.id, history.tick(), NEVER, NEVER);
-        history.consumers.push(Consumer {
-            channel,
-            queue,
-            is_get: false,
-            no_ack,
-            is_exclusive: false,
-            began,
-            cancelled,
-            ended,
-        });
-        ConsumerId(history.consumers.len() - 1)
     }
 
     pub(super) fn cancel(&mut self, context: &mut Context) {
@@ -116,7 +119,9 @@ impl Channel {
         self.count_tag(tag);
         let (history, properties) = (&mut *context.history, incoming.properties());
         let (message, requester) = Some(identify(incoming, history)).map(|it| (it.id, it.channel)).unwrap();
-        let (deaths, last_death) = read_deaths(properties.headers.unwrap_or_default(), &history.topology);
+        let headers = properties.headers.unwrap_or_default();
+        let (deaths, last_death) = read_deaths(headers, &history.topology);
+        let offset = headers.get(OFFSET).and_then(Value::as_integer).map(|offset| offset as u64);
         let (Consumer { queue, no_ack, .. }, received) = (&history.consumers[consumer], history.last_tick());
         let settlement = if *no_ack {
             Some((Verdict::Ack, received))
@@ -128,7 +133,7 @@ impl Channel {
         }
         let item = Item { message, queue: *queue, deaths };
         tracing::debug!("{received} {:?} has {item:?}", self.id);
-        history.deliveries.push(Delivery { item, consumer, received, is_flagged, last_death, settlement });
+        history.deliveries.push(Delivery { item, consumer, received, is_flagged, last_death, offset, settlement });
         if let Some(token) = properties.reply_to.filter(|_| !self.is_closing) {
             self.publish(Address::Requester(requester), text(token), context);
         }
@@ -184,6 +189,24 @@ impl Channel {
     fn recovery(&self) -> Option<Tick> {
         self.pending.iter().find(|(request, _)| matches!(request, Request::Recover)).map(|&(_, asked)| asked)
     }
+}
+
+fn add_consumer(consumer: Consumer, history: &mut History) -> ConsumerId {
+    let began = history.tick();
+    history.consumers.push(Consumer { began, ..consumer });
+    ConsumerId(history.consumers.len() - 1)
+}
+
+fn stream_arguments(Reading { start, only_group }: Reading) -> TableBuf {
+    let start = match start {
+        Start::Offset(0) => "first".into(),
+        Start::Offset(offset) => Value::I64(offset as i64),
+        Start::Last => "last".into(),
+        Start::Next => "next".into(),
+    };
+    let group = only_group.map(|group| group.to_string());
+    let filter = group.as_deref().map(|group| ("x-stream-filter", group.into()));
+    [(OFFSET, start)].into_iter().chain(filter).collect()
 }
 
 /// The queues in a message's `x-death`, as bits, and the reason of the latest entry.

@@ -41,7 +41,8 @@ impl Channel {
                 context.history.topology.queues[id].exists.begin(true, now);
             }
             Node::Exchange(id) => {
-                let kind = topology.exchanges[id].kind;
+                let kind =
+                    if topology.exchanges[id].is_delayed { "x-delayed-message" } else { topology.exchanges[id].kind };
                 let declare = ExchangeDeclare { exchange: name, kind, durable, arguments, ..Default::default() };
                 let now = self.ask(declare, request, context);
                 context.history.topology.exchanges[id].exists.begin(true, now);
@@ -94,7 +95,7 @@ impl Channel {
         context.history.topology.queues[id].contents.begin(false, now);
     }
 
-    pub(super) fn delete_queue(&mut self, id: QueueId, context: &mut Context) {
+    pub fn delete_queue(&mut self, id: QueueId, context: &mut Context) {
         let queue = &context.history.topology.queues[id];
         let [if_empty, if_unused] = [(); 2].map(|()| queue.kind == Kind::Classic && context.random.chance(15));
         let delete = QueueDelete { queue: &queue.name.clone(), if_empty, if_unused, ..Default::default() };

@@ -12,10 +12,12 @@ use shardmq::amqp::method::*;
 use shardmq::catalog::REPLY_TO;
 
 use super::fact::{Known, NEVER, Tick};
-use super::history::{self, ChannelId, ConsumerId, DeliveryId, History, MessageId, QueueId, Receipt, Verdict};
+use super::history::{
+    self, ChannelId, Consumer, ConsumerId, DeliveryId, History, MessageId, QueueId, Reading, Receipt, Verdict,
+};
 use super::link::{Incoming, Link};
 use super::mix::{Action, Dice, Mix};
-use super::topology::{Lifetime, Node};
+use super::topology::{Kind, Lifetime, Node};
 
 const REPLIES_TAG: &str = "replies";
 
@@ -67,8 +69,9 @@ pub struct Channel {
     /// By delivery tag, as are the settlements that wait for a commit.
     held: BTreeMap<u64, DeliveryId>,
     uncommitted: BTreeMap<u64, (DeliveryId, Verdict)>,
-    /// Whether the prefetch is for the whole channel, and the most that it has ever allowed.
+    /// Whether the prefetch is for the whole channel, what it is, and the most that it has ever allowed.
     shares_prefetch: bool,
+    prefetch: u16,
     prefetch_max: usize,
 }
 
@@ -101,7 +104,11 @@ impl Channel {
         let mut channel = Self::new(number, Mode::Plain, context);
         channel.declare(Node::Queue(queue), context);
         channel.set_prefetch(200, context);
-        channel.subscribe(queue, false, false, context);
+        let is_stream = context.history.topology.queues[queue].kind == Kind::Stream;
+        channel.subscribe(
+            Consumer { reading: is_stream.then_some(Reading::ALL), ..Consumer::new(channel.id, queue) },
+            context,
+        );
         channel
     }
 
@@ -123,6 +130,7 @@ impl Channel {
             held: BTreeMap::new(),
             uncommitted: BTreeMap::new(),
             shares_prefetch: false,
+            prefetch: 0,
             prefetch_max: 0,
         }
     }
@@ -151,6 +159,7 @@ impl Channel {
             }
             _ if !Self::is_worth_trying(Node::Queue(queue), context) => {}
             Action::Consume => self.consume(queue, context),
+            Action::Get | Action::Purge if context.history.topology.queues[queue].kind == Kind::Stream => {}
             Action::Get => self.get(queue, context),
             Action::Inspect => self.inspect(queue, context),
             Action::Purge => self.purge(queue, context),

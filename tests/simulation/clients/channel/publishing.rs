@@ -1,9 +1,10 @@
 //! Publishing, with confirms, returns, transactions and direct replies.
 
 use shardmq::amqp::method::*;
-use shardmq::amqp::{PERSISTENT, Properties};
+use shardmq::amqp::{PERSISTENT, Properties, TableBuf, Value};
 use shardmq::catalog::REPLY_TO;
 use shardmq::limits::MIB;
+use shardmq::model::Millis;
 
 use super::{Channel, Context, Mode, Request};
 use crate::clients::fact::NEVER;
@@ -11,8 +12,9 @@ use crate::clients::history::{Address, ExchangeId, History, Message, MessageId, 
 use crate::clients::link::Incoming;
 use crate::clients::mix::Dice;
 use crate::clients::routing::{key_header, routing_key};
-use crate::clients::topology::{KEYS, Node, TTLS_MS};
+use crate::clients::topology::{GROUP_HEADER, GROUPS, KEYS, Node, TTLS_MS};
 
+const DELAYS_MS: [Millis; 5] = [1, 30, 30, 200, 1_500];
 const UNANSWERED_MAX: usize = 200;
 const UNSENT_BYTES_MAX: usize = 2 * MIB;
 
@@ -35,31 +37,37 @@ impl Channel {
         let Context { history, random, mix, link } = context;
         let (now, is_reply) = (history.tick(), matches!(address, Address::Requester(_)));
         let most_bytes = if random.chance(5) { mix.rare_bytes } else { mix.usual_bytes };
+        let is_delayable = matches!(address, Address::Exchange(it, _) if history.topology.exchanges[it].is_delayed);
+        let delay_ms = random.maybe(80, &DELAYS_MS).filter(|_| is_delayable);
         let message = Message {
             id: MessageId(history.messages.len()),
             channel: self.id,
             address,
             body_bytes: random.usize(..most_bytes),
             is_persistent: random.chance(mix.persistent),
-            is_mandatory: !is_reply && random.chance(mix.mandatory),
+            is_mandatory: !is_reply && delay_ms.is_none() && random.chance(mix.mandatory),
             priority: random.pick(&[0, 0, 0, 1, 3, 9]),
             ttl_ms: random.maybe(mix.expiring, &TTLS_MS).filter(|_| !is_reply),
+            delay_ms,
+            group: random.maybe(mix.grouped, &GROUPS),
             sent: now,
             released: if self.mode == Mode::Transactions { NEVER } else { now },
             receipt: None,
             has_come_back: false,
         };
-        let (exchange, key, headers) = match address {
-            Address::Exchange(_, key) => (name, routing_key(key), Some(key_header(key))),
-            _ => ("", name.to_owned(), None),
+        let (exchange, key, mut headers) = match address {
+            Address::Exchange(_, key) => (name, routing_key(key), key_header(key)),
+            _ => ("", name.to_owned(), TableBuf::default()),
         };
+        delay_ms.inspect(|&ms| headers.push("x-delay", Value::I64(ms as i64)));
+        message.group.inspect(|group| headers.push(GROUP_HEADER, &*group.to_string()));
         let expiration = message.ttl_ms.map(|ms| ms.to_string());
         let properties = Properties {
             timestamp: Some(message.id.0 as u64),
             delivery_mode: message.is_persistent.then_some(PERSISTENT),
             priority: Some(message.priority),
             expiration: expiration.as_deref().map(str::as_bytes),
-            headers: headers.as_ref().map(|headers| headers.as_table()),
+            headers: Some(headers.as_table()).filter(|headers| !headers.is_empty()),
             reply_to: (self.is_requester && !is_reply && random.chance(30)).then_some(REPLY_TO.as_bytes()),
             ..Default::default()
         };

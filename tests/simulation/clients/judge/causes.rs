@@ -39,30 +39,35 @@ impl Judge<'_> {
     pub(super) fn check_presence(&self, delivery: &Delivery) {
         let (item, earliest) = (delivery.item, self.earliest(delivery));
         let (message, queue) = (self.message(item), self.queue(item));
-        let may_last = item.lineage().any(|item| self.is_stored(item));
+        let may_last = message.delay_ms.is_some() || item.lineage().any(|item| self.is_stored(item));
         let has_lasted = self.history.has_restarted(message.released, delivery.received);
         self.require(may_last || !has_lasted, "a transient message has outlived a restart", &[delivery]);
         let is_paused = queue.is_paused.over(earliest, delivery.received) == Known::Yes;
         self.require(!is_paused, "delivered by a paused queue", &[delivery]);
-        if item.deaths != 0 || message.confirmed() > earliest {
+        if item.deaths != 0 || message.arrived() > earliest {
             return;
         }
         let came_between =
-            |it: &&Attempt| !it.value && it.succeeded && it.began > message.confirmed() && it.ended < earliest;
+            |it: &&Attempt| !it.value && it.succeeded && it.began > message.arrived() && it.ended < earliest;
         let is_deleted = queue.exists.attempts.iter().any(|it| came_between(&it));
         self.require(!is_deleted, "delivered after its queue was deleted", &[delivery]);
         let spares = |purge: &Attempt| {
             self.may_be_away(delivery, purge.began, purge.ended, |_, _| true)
                 // A dying message is out of a purge's reach, and comes back if it finds no queue.
-                || (queue.kind == Kind::Quorum && self.rivals_of(delivery).next().is_some())
+                || (queue.may_count_deliveries() && self.rivals_of(delivery).next().is_some())
         };
         self.require(
             queue.contents.attempts.iter().filter(came_between).all(spares),
             "delivered after a purge",
             &[delivery],
         );
-        let age_ms = self.history.times[earliest].saturating_sub(self.history.times[message.confirmed()]);
-        let has_expired = queue.rules.ttl_ms.into_iter().chain(message.ttl_ms).any(|ttl_ms| age_ms > ttl_ms + GRACE_MS);
+        let age_ms = self.history.times[earliest].saturating_sub(self.history.times[message.arrived()]);
+        let has_expired = queue
+            .rules
+            .ttl_ms
+            .into_iter()
+            .chain(message.ttl_ms.filter(|_| queue.kind != Kind::Stream))
+            .any(|ttl_ms| age_ms > ttl_ms + GRACE_MS);
         self.require(!has_expired, "delivered after it had expired", &[delivery]);
     }
 
@@ -95,11 +100,13 @@ impl Judge<'_> {
             DeathReason::Due => false,
             DeathReason::Rejected => false,
             DeathReason::Expired => {
-                let mut ttls_ms = rules.filter_map(|it| it.ttl_ms).chain(message.ttl_ms.filter(|_| item.deaths == 0));
+                let mut ttls_ms = rules
+                    .filter_map(|it| it.ttl_ms)
+                    .chain(message.ttl_ms.filter(|_| item.deaths == 0 && queue.kind != Kind::Stream));
                 ttls_ms.any(|ttl_ms| self.history.elapsed_ms(message.released, to) >= ttl_ms)
             }
             DeathReason::MaxLength => {
-                let is_refusable = item.deaths != 0 || message.confirmed() == NEVER;
+                let is_refusable = item.deaths != 0 || message.arrived() == NEVER;
                 let drops = queue.overflow == Overflow::DropHead
                     || (queue.overflow == Overflow::RejectPublishDlx && is_refusable);
                 drops && rules.any(Rules::is_limited)
@@ -108,7 +115,7 @@ impl Judge<'_> {
                 let may_be_delivered = !self.deliveries_of(item).is_empty()
                     || self.blind_consumers(item.queue, message.released, to).next().is_some()
                     || self.history.has_crashed(message.released, to);
-                queue.kind == Kind::Quorum
+                queue.may_count_deliveries()
                     && may_be_delivered
                     && rules.any(|it| it.delivery_limit.is_some() || it.dead_letters)
             }

@@ -7,11 +7,12 @@ use shardmq::model::DeathReason;
 
 use super::Judge;
 use crate::clients::fact::{Known, NEVER, Tick};
-use crate::clients::history::{Address, ChannelId, Item, Message, QueueId, Receipt, Verdict};
+use crate::clients::history::{Address, ChannelId, ConsumerId, Item, Message, Reading, Receipt, Verdict};
+use crate::clients::topology::Kind;
 
 impl Judge<'_> {
-    /// Something that should yet come to the `consumed` queues' consumers, or to the `listening` channels.
-    pub fn find_missing(&self, consumed: &BTreeSet<QueueId>, listening: &BTreeSet<ChannelId>) -> Option<String> {
+    /// Something that should yet come to these consumers, or to the `listening` channels.
+    pub fn find_missing(&self, consumers: &[ConsumerId], listening: &BTreeSet<ChannelId>) -> Option<String> {
         self.history.messages.iter().find_map(|message| {
             if let Address::Requester(channel) = message.address {
                 let is_missing = listening.contains(&channel) && message.confirmed() != NEVER && !message.has_come_back;
@@ -20,7 +21,7 @@ impl Judge<'_> {
             let targets = self.targets(message).into_iter().filter(|&(_, known)| known == Known::Yes);
             let mut items = targets.map(|(queue, _)| Item { message: message.id, queue, deaths: 0 });
             let item =
-                items.find(|&item| self.is_owed(message, item) && !self.may_be_gone(item, message.sent, consumed))?;
+                items.find(|&item| self.is_owed(message, item) && !self.may_be_gone(item, message.sent, consumers))?;
             Some(format!("{} has lost {message:?}, which was confirmed", self.queue(item).name))
         })
     }
@@ -36,15 +37,24 @@ impl Judge<'_> {
     }
 
     /// It came to its queue no earlier than `since`.
-    fn may_be_gone(&self, item: Item, since: Tick, consumed: &BTreeSet<QueueId>) -> bool {
+    fn may_be_gone(&self, item: Item, since: Tick, consumers: &[ConsumerId]) -> bool {
         let (queue, deliveries) = (self.queue(item), self.deliveries_of(item));
+        let mut consumers_here = consumers.iter().filter(|&&id| self.history.consumers[id].queue == item.queue);
+        let is_stream = queue.kind == Kind::Stream;
         // A delivery shows that nothing before it has removed the message.
         let since = deliveries.iter().map(|it| self.earliest(it)).fold(since, Tick::max);
         let was_settled = |verdict| {
             deliveries.iter().any(|it| it.received > since && it.settlement.is_some_and(|(given, _)| given == verdict))
         };
-        if !consumed.contains(&item.queue)
-            || was_settled(Verdict::Ack)
+        let is_awaited = if is_stream {
+            consumers_here.any(|&id| {
+                self.history.consumers[id].reading == Some(Reading::ALL)
+                    && deliveries.iter().all(|it| it.consumer != id)
+            })
+        } else {
+            consumers_here.next().is_some() && !was_settled(Verdict::Ack)
+        };
+        if !is_awaited
             || queue.exists.since(since) != Known::Yes
             || queue.contents.attempts.iter().any(|purge| purge.ended > since)
             || (!self.is_stored(item) && self.history.has_restarted(since, NEVER))
@@ -53,11 +63,11 @@ impl Judge<'_> {
             return true;
         }
         let reasons = [DeathReason::Expired, DeathReason::MaxLength, DeathReason::DeliveryLimit];
-        let may_have_died = was_settled(Verdict::Reject)
+        let may_have_died = (!is_stream && was_settled(Verdict::Reject))
             || reasons.into_iter().any(|reason| self.may_die_of(reason, item, since, self.history.last_tick()));
         let policy = queue.policy.as_ref().filter(|_| queue.has_policy.since(since) == Known::Yes);
         let graveyard =
             queue.graveyard.filter(|_| queue.rules.dead_letters || policy.is_some_and(|it| it.dead_letters));
-        may_have_died && graveyard.is_none_or(|graveyard| self.may_be_gone(item.buried_in(graveyard), since, consumed))
+        may_have_died && graveyard.is_none_or(|graveyard| self.may_be_gone(item.buried_in(graveyard), since, consumers))
     }
 }

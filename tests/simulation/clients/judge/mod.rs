@@ -7,12 +7,14 @@ mod causes;
 mod loss;
 mod order;
 mod sharing;
+mod streams;
+mod waits;
 
 use std::collections::BTreeMap;
 
 use shardmq::model::Millis;
 
-use super::fact::{Known, Tick};
+use super::fact::{Known, NEVER, Tick};
 use super::history::{Channel, Consumer, Delivery, History, Item, Message, QueueId};
 use super::topology::{Kind, Queue};
 
@@ -34,17 +36,27 @@ impl<'h> Judge<'h> {
 
     pub fn check_all(&self, ack_holds_after_ms: Millis) {
         self.history.messages.iter().for_each(|message| self.check_receipt(message));
-        for delivery in &self.history.deliveries {
-            self.check_origin(delivery);
-            self.check_presence(delivery);
-            self.check_death(delivery);
-            self.check_flag(delivery);
+        for (&item, deliveries) in &self.deliveries {
+            for delivery in deliveries {
+                self.check_origin(delivery);
+                self.check_presence(delivery);
+                self.check_death(delivery);
+                self.check_delay(delivery);
+            }
+            if self.queue(item).kind != Kind::Stream {
+                deliveries.iter().for_each(|delivery| self.check_flag(delivery));
+                self.check_repeats(deliveries, ack_holds_after_ms);
+                self.check_back_offs(deliveries);
+            }
         }
-        self.deliveries.values().for_each(|deliveries| self.check_repeats(deliveries, ack_holds_after_ms));
-        for queue in self.history.topology.queue_ids() {
-            let deliveries: Vec<_> = self.history.deliveries.iter().filter(|it| it.item.queue == queue).collect();
+        for id in self.history.topology.queue_ids() {
+            let deliveries: Vec<_> = self.history.deliveries.iter().filter(|it| it.item.queue == id).collect();
             self.check_sole_consumer(&deliveries);
-            self.check_order(&deliveries);
+            match &self.history.topology.queues[id] {
+                Queue { kind: Kind::Stream, .. } => self.check_stream(&deliveries),
+                Queue { is_grouped: true, .. } => self.check_groups(&deliveries),
+                _ => self.check_order(&deliveries),
+            }
         }
     }
 
@@ -104,6 +116,7 @@ impl<'h> Judge<'h> {
     /// The queues that a message may have reached from its publisher.
     fn targets(&self, message: &Message) -> BTreeMap<QueueId, Known> {
         let routed_by = message.receipt.map_or(self.history.channels[message.channel].ended, |(_, at)| at);
+        let routed_by = if message.delay_ms.is_some() { NEVER } else { routed_by };
         self.history.topology.route(message.address, message.sent, routed_by)
     }
 
@@ -112,9 +125,10 @@ impl<'h> Judge<'h> {
         queue.lifetime.is_durable() && (self.message(item).is_persistent || queue.kind != Kind::Classic)
     }
 
-    /// A dead letter is sent again if a crash or a failed write has kept its queue from hearing that it arrived.
+    /// What goes from queue to queue is sent again if a crash or a failed write has hidden that it arrived.
     fn may_be_doubled(&self, item: Item, by: Tick) -> bool {
-        item.deaths != 0 && self.history.was_troubled(self.message(item).released, by)
+        let message = self.message(item);
+        (item.deaths != 0 || message.delay_ms.is_some()) && self.history.was_troubled(message.released, by)
     }
 
     /// Whether both were from the same queue, and not from one that has taken its name.

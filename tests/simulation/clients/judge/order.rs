@@ -1,4 +1,5 @@
 //! A channel gets a queue's messages in order, unless the earlier one was elsewhere at the time.
+//! In a group not even then.
 
 use std::collections::BTreeMap;
 
@@ -22,15 +23,58 @@ impl Judge<'_> {
         }
     }
 
+    /// Whether one message surely came to its queue before another.
+    pub(super) fn came_before(&self, first: &Delivery, second: &Delivery) -> bool {
+        let (early, late) = (self.message(first.item), self.message(second.item));
+        // Delayed messages leave in the order of their times, but one that has to be sent again is late.
+        let keeps_its_place = early.delay_ms.is_none()
+            || (early.address == late.address
+                && early.delay_ms <= late.delay_ms
+                && !self.queue(first.item).may_refuse(early.sent)
+                && !self.may_be_doubled(first.item, first.received.max(second.received)));
+        let was_sent_before = early.channel == late.channel && early.id < late.id && keeps_its_place;
+        first.item.deaths == 0 && (was_sent_before || early.arrived() < late.released)
+    }
+
+    /// A group is at one consumer at a time, which gets a message only while it has all before it.
+    pub(super) fn check_groups(&self, deliveries: &[&Delivery]) {
+        let mut groups: BTreeMap<u8, Vec<&Delivery>> = BTreeMap::new();
+        for &delivery in deliveries {
+            self.message(delivery.item).group.inspect(|&group| groups.entry(group).or_default().push(delivery));
+        }
+        for deliveries in groups.values() {
+            let compete = |first: &Delivery, second: &Delivery| {
+                first.consumer != second.consumer && self.share_a_queue(first, second)
+            };
+            self.check_turns("a group is at two consumers", deliveries, |it| self.held_until(it), compete);
+            for (at, &second) in deliveries.iter().enumerate() {
+                for &first in deliveries[..at].iter().rev().take(LOOK_BACK) {
+                    self.require(!self.overtakes_in_group(first, second), "a group is out of order", &[first, second]);
+                }
+            }
+        }
+    }
+
+    fn overtakes_in_group(&self, first: &Delivery, second: &Delivery) -> bool {
+        let is_later =
+            self.consumer(first).channel == self.consumer(second).channel || self.held_until(second) > first.received;
+        let has_it_already = |other: &Delivery| other.consumer == first.consumer && other.received < first.received;
+        is_later
+            && self.came_before(second, first)
+            && !self.rivals_of(second).any(has_it_already)
+            && !self.history.has_crashed(first.received, second.received)
+            && self.share_a_queue(first, second)
+    }
+
     fn overtakes(&self, first: &Delivery, second: &Delivery) -> bool {
         let (queue, [ahead, behind]) = (self.queue(first.item), [first, second].map(|it| self.message(it.item)));
         let (from, lanes) = (self.earliest(first), [ahead, behind].map(|it| queue.lane_of(it.priority)));
         let should_lead = if lanes[0] == lanes[1] {
-            (behind.channel == ahead.channel && behind.id < ahead.id) || behind.confirmed() < ahead.released
+            self.came_before(second, first)
         } else {
-            lanes[1] > lanes[0] && queue.kind == Kind::Classic && behind.confirmed() < from
+            lanes[1] > lanes[0] && queue.kind == Kind::Classic && behind.arrived() < from
         };
-        // A quorum queue serves requeued messages first.
+
         let may_be_requeued = || {
             let is_known = self.rivals_of(first).next().is_some();
             first.is_flagged
@@ -46,7 +90,7 @@ impl Judge<'_> {
             }
         };
         should_lead
-            && !(queue.kind == Kind::Quorum && may_be_requeued())
+            && !(queue.may_count_deliveries() && may_be_requeued())
             && !self.may_be_away(second, from, first.received, may_keep)
             && self.share_a_queue(first, second)
     }
@@ -60,11 +104,16 @@ impl Judge<'_> {
         to: Tick,
         may_keep: impl Fn(&Consumer, Tick) -> bool,
     ) -> bool {
+        let item = delivery.item;
+        let may_wait = self.queue(item).may_retry()
+            && (self.rivals_of(delivery).any(|other| self.earliest(other) < to)
+                || self.blind_consumers(item.queue, self.message(item).released, to).next().is_some());
         let was_held = self.rivals_of(delivery).any(|other| {
             let requeued = if let Some((Verdict::Requeue, at)) = other.settlement { at } else { NEVER };
             self.earliest(other) < to && self.channel(other).ended > from && may_keep(self.consumer(other), requeued)
         });
-        was_held
+        may_wait
+            || was_held
             || self.strays.iter().any(|other| {
                 let channel = &self.history.channels[other.channel];
                 let is_rival = other.queue == delivery.item.queue && other.channel != self.consumer(delivery).channel;

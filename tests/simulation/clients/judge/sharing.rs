@@ -45,7 +45,7 @@ impl Judge<'_> {
     }
 
     /// Of two that `compete`, one must have let go before the other was received.
-    fn check_turns(
+    pub(super) fn check_turns(
         &self,
         complaint: &str,
         deliveries: &[&Delivery],
