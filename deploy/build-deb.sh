@@ -14,7 +14,8 @@ root=$work/debian/shardmq
 build() {
     # Cargo looks for .cargo/config.toml from the working folder.
     (cd "$repository" && cargo build --locked --bin shardmq --profile "$1" --target-dir "$target")
-    binary=$target/${1/#dev/debug}/shardmq
+    binary=$target/$1/shardmq
+    [[ $1 != dev ]] || binary=$target/debug/shardmq
 }
 
 case "$#:${1:-}" in
