@@ -41,7 +41,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     #[command(flatten)]
-    Remote(remote::Command),
+    Remote(Box<remote::Command>),
     /// Verifies the checksums in a stopped broker's data folder. Exits with 1 if any is wrong
     Check(Place),
     /// Sets a user's password in a stopped broker's data folder
