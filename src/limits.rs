@@ -104,8 +104,8 @@ pub const REMOVALS_PER_STEP: usize = 128;
 pub const POLICY_QUEUES_PER_TURN: usize = 256;
 /// Half-sent messages and open transactions that a connection may hold even when its shard is full.
 pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
-/// Each connection overshoots the budget for those by a read before it pauses. This is room for 64.
-pub const HOARD_SLACK_BYTES: usize = 64 * READ_BYTES;
+/// Each connection overshoots the budget for those by up to two floors before it pauses. This is room for 128.
+pub const HOARD_SLACK_BYTES: usize = 128 * 2 * HOARD_FLOOR_BYTES;
 /// How long a connection waits for another to finish its message or transaction.
 pub const HOARD_PATIENCE_MS: u64 = 10_000;
 /// `basic.get`s that one connection may have under way: no window covers their answers.

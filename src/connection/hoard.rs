@@ -1,7 +1,8 @@
 //! Memory that only a client can free: half-sent messages and open transactions.
 //!
 //! When a shard's budget for these is used up, one connection at a time reads on, so that they can't
-//! all wait for each other. It has room for one more message of the largest size.
+//! all wait for each other. It has room for one more message of the largest size. A finished message
+//! is in transit, so while too much is, none reads on.
 
 use std::collections::VecDeque;
 
@@ -20,6 +21,11 @@ pub(super) struct Hoard {
 
 impl Hoard {
     #[inline]
+    pub fn is_large(&self) -> bool {
+        self.bytes > HOARD_FLOOR_BYTES
+    }
+
+    #[inline]
     pub fn deadline(&self) -> Millis {
         self.waits_until.unwrap_or(NEVER)
     }
@@ -34,14 +40,14 @@ pub(super) struct Hoards {
 }
 
 impl Commons {
+    #[inline]
+    pub(super) fn hoards_are_full(&self) -> bool {
+        self.hoards.bytes > self.budget.hoard_bytes
+    }
+
     /// The slot of the next connection that may read on.
     pub fn poll_hoarder(&mut self) -> Option<u32> {
-        let hoards = &mut self.hoards;
-        if hoards.finisher.is_some() && hoards.bytes > self.budget.hoard_bytes {
-            None
-        } else {
-            hoards.waiting.pop_front()
-        }
+        if self.hoards.finisher.is_some() && self.hoards_are_full() { None } else { self.hoards.waiting.pop_front() }
     }
 }
 
@@ -68,8 +74,11 @@ impl Session {
     /// Decides whether the connection is read on.
     #[inline]
     pub(super) fn review_hoard(&mut self, context: &mut Context<'_>) {
+        if self.hoard.is_large() && context.commons.is_congested() {
+            self.hold(context.commons);
+        }
         let (hoards, slot) = (&mut context.commons.hoards, self.id.slot);
-        let is_in_excess = self.hoard.bytes > HOARD_FLOOR_BYTES && hoards.bytes > context.commons.budget.hoard_bytes;
+        let is_in_excess = self.hoard.is_large() && hoards.bytes > context.commons.budget.hoard_bytes;
         if is_in_excess && (hoards.finisher.is_none() || self.hoard.deadline() <= context.now) {
             hoards.finisher = Some(slot);
         }

@@ -6,7 +6,7 @@ use super::channel::{Channel, Progress};
 use super::{Commons, Connection, Context, Fault, Intake, Stage};
 use crate::amqp::method::{BasicAck, BasicNack, BasicReject};
 use crate::amqp::{Exception, Frame, FrameKind, MethodId, ReplyCode};
-use crate::limits::{HELD_READ_BYTES, KIB, READ_BYTES, STASH_BYTES};
+use crate::limits::{HELD_READ_BYTES, HOARD_FLOOR_BYTES, KIB, READ_BYTES, STASH_BYTES};
 
 /// From this size on, saving a copy is worth taking a body in pieces.
 const LONG_BODY_BYTES: usize = 8 * KIB;
@@ -21,6 +21,7 @@ impl Connection {
             READ_BYTES
         } else if self.intake == Intake::Held
             || self.session.hoard.waits_until.is_some()
+            || (self.session.is_held && self.session.hoard.is_large())
             || self.stash_bytes >= stash_limit
             || room == 0
             || self.session.output.is_backed_up()
@@ -28,6 +29,8 @@ impl Connection {
             0
         } else if commons.alarm.is_some() || commons.is_congested() || self.stage < Stage::Running {
             HELD_READ_BYTES
+        } else if commons.hoards_are_full() && !self.session.hoard.is_large() {
+            HOARD_FLOOR_BYTES
         } else {
             room.clamp(HELD_READ_BYTES, READ_BYTES)
         }

@@ -78,6 +78,9 @@ type Rank = (Reverse<i64>, u32, u32);
 pub(super) struct Consumers {
     seats: Slab<Consumer>,
     line: VecDeque<u32>,
+    /// The line as it was when consumers began to leave together, so that each needn't be looked for in it.
+    /// Empty unless the queue is paused.
+    set_aside: Vec<Seat>,
     sharing: Sharing,
     /// With a single active consumer: who it is, and who should be.
     active: Option<u32>,
@@ -163,13 +166,17 @@ impl Consumers {
         if self.get(seat).is_none() {
             return;
         }
+        if self.pauses > 1 && self.set_aside.is_empty() {
+            let seat_of = |slot: u32| Seat { slot, generation: self.seats[slot as usize].generation };
+            self.set_aside = self.line.drain(..).map(seat_of).collect();
+        }
         let consumer = self.seats.remove(seat.slot as usize);
-        self.pauses -= u32::from(consumer.detached) + u32::from(consumer.grant == Grant::Asked);
         if consumer.in_line
             && let Some(place) = self.line.iter().position(|&slot| slot == seat.slot)
         {
             self.line.remove(place);
         }
+        self.end_pauses(u32::from(consumer.detached) + u32::from(consumer.grant == Grant::Asked));
         self.candidates.remove(&consumer.rank(seat.slot));
         windows.leave(consumer.window);
         self.exclusive = false;
@@ -204,7 +211,7 @@ impl Consumers {
             _ if count > 0 => Grant::Held(count),
             _ => Grant::Refused,
         };
-        self.pauses -= u32::from(asked);
+        self.end_pauses(asked.into());
         if count > 0 {
             self.granted.push(seat.slot);
             self.join_line(seat.slot);
@@ -354,6 +361,16 @@ impl Consumers {
             self.line.push_back(slot);
         } else {
             self.line.insert(self.line.partition_point(goes_first), slot);
+        }
+    }
+
+    fn end_pauses(&mut self, count: u32) {
+        self.pauses -= count;
+        if self.pauses == 0 && !self.set_aside.is_empty() {
+            let newcomers = std::mem::take(&mut self.line);
+            let stayers = std::mem::take(&mut self.set_aside).into_iter().filter(|&seat| self.get(seat).is_some());
+            self.line = stayers.map(|seat| seat.slot).collect();
+            newcomers.into_iter().for_each(|slot| self.queue_up(slot));
         }
     }
 

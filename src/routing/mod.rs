@@ -10,6 +10,7 @@ mod direct;
 mod fanout;
 mod headers;
 mod scratch;
+mod split_table;
 mod topic;
 mod trie;
 

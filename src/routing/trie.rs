@@ -8,11 +8,10 @@ use std::hash::{BuildHasher, Hasher};
 use std::ops::{Index, IndexMut};
 
 use ahash::RandomState;
-use hashbrown::HashTable;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::is_sparse;
+use super::split_table::SplitTable;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(u32);
@@ -69,14 +68,14 @@ pub struct Trie<T> {
     root: Node<T>,
     nodes: Slab<Node<T>>,
     /// Every node of `nodes`, hashed by its parent and label.
-    edges: HashTable<NodeId>,
+    edges: SplitTable<NodeId>,
     hasher: RandomState,
 }
 
 impl<T: Payload> Trie<T> {
     pub fn new() -> Self {
         let root = Node::new(NodeId::ROOT, &[]);
-        Self { root, nodes: Slab::new(), edges: HashTable::new(), hasher: RandomState::new() }
+        Self { root, nodes: Slab::new(), edges: SplitTable::new(), hasher: RandomState::new() }
     }
 
     #[inline]
@@ -102,8 +101,7 @@ impl<T: Payload> Trie<T> {
             let index = self.nodes.insert(Node::new(parent, label));
             let id = NodeId(index.try_into().expect("memory runs out before node ids do"));
             self[parent].children += 1;
-            let hash = hash_node(&self.hasher, &self.nodes);
-            self.edges.insert_unique(hash(&id), id, hash);
+            self.edges.insert(id, hash_node(&self.hasher, &self.nodes));
             id
         })
     }
@@ -112,15 +110,11 @@ impl<T: Payload> Trie<T> {
     pub fn prune(&mut self, mut id: NodeId) {
         while id != NodeId::ROOT && self[id].children == 0 && self[id].value.is_unused() {
             let Node { parent, label, .. } = self.nodes.remove(id.index());
-            if let Ok(edge) = self.edges.find_entry(hash_edge(&self.hasher, parent, &label), |&other| other == id) {
-                edge.remove();
-            }
+            let hash = hash_edge(&self.hasher, parent, &label);
+            self.edges.remove(hash, |&other| other == id, hash_node(&self.hasher, &self.nodes));
             self[parent].children -= 1;
             self[parent].value.forget(id);
             id = parent;
-        }
-        if is_sparse(self.edges.len(), self.edges.capacity()) {
-            self.edges.shrink_to_fit(hash_node(&self.hasher, &self.nodes));
         }
         if self.nodes.is_empty() {
             self.nodes = Slab::new();

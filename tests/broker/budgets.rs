@@ -211,3 +211,39 @@ fn dear_matches_keep_their_order_and_the_dearest_are_refused(broker: &Broker) {
         channel.publish("amq.topic", &key(40, 70), "");
     });
 }
+
+#[apply(on_shardmq)]
+fn consumers_keep_their_turns_when_many_others_leave_together(broker: &Broker) {
+    let (channel, mut leaving) = (broker.channel(), broker.raw());
+    let queue = channel.queue("queue");
+    let mut stayers = [0, 1, 2].map(|stayer| {
+        (0..20).for_each(|number| leaving.consume(&queue, &format!("{stayer}-{number}")));
+        channel.consume_no_ack(&queue)
+    });
+    leaving.call(1, ChannelClose::default(), ChannelCloseOk {});
+    channel.send(&queue, numbers(0..3));
+    assert_eq!(bodies(&stayers.each_mut().map(Consumer::receive)), numbers(0..3));
+}
+
+#[apply(on_shardmq)]
+fn large_messages_that_are_finished_together_wait_for_the_disk(broker: &mut Broker) {
+    const CLIENTS: usize = 40;
+    broker.restart_with(&TIGHT);
+    let (queue, address) = (broker.channel().queue("queue"), broker.address());
+    let message = message_frames(1, to_queue(&queue), NO_PROPERTIES, &vec![0; LARGE_BYTES]);
+    let clients: Vec<Raw> = (0..CLIENTS).map(|_| Raw::connect(address).opened()).collect();
+    let status = format!("/proc/{}/status", broker.process().id());
+    let peak_bytes = || process::status_field(&status, "VmHWM").trim_end_matches(" kB").parse::<usize>().unwrap() << 10;
+    let before = peak_bytes();
+    std::thread::scope(|scope| {
+        for mut client in clients {
+            let message = &message;
+            scope.spawn(move || {
+                client.write(message);
+                client.round_trip(1);
+            });
+        }
+    });
+    broker.channel().await_ready(&queue, CLIENTS as u32);
+    assert!(peak_bytes() - before < 60 * MIB + broker.shards() * 6 * LARGE_BYTES);
+}
