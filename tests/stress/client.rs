@@ -71,6 +71,11 @@ impl Client {
         self.call(1, declare, ExchangeDeclareOk {});
     }
 
+    pub fn declare_delayed_exchange(&mut self, exchange: &str) {
+        let arguments = no_arguments().with("x-delayed-type", Value::String(b"direct"));
+        self.declare_exchange(exchange, "x-delayed-message", &arguments);
+    }
+
     pub fn prefetch(&mut self, prefetch_count: u16) {
         self.call(1, BasicQos { prefetch_count, ..Default::default() }, BasicQosOk {});
     }
@@ -148,6 +153,11 @@ pub fn persistent(properties: Properties<'_>) -> Vec<u8> {
     let mut encoded = Vec::new();
     Properties { delivery_mode: Some(PERSISTENT), ..properties }.encode(&mut encoded);
     encoded
+}
+
+/// Encoded properties of a persistent message.
+pub fn with_header(name: &str, value: Value<'_>) -> Vec<u8> {
+    persistent(Properties { headers: Some(no_arguments().with(name, value).as_table()), ..Default::default() })
 }
 
 pub fn no_arguments() -> TableBuf {

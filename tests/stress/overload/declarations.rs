@@ -92,7 +92,7 @@ fn wildcards(subject: &Subject, patterns: usize) -> String {
     let pattern = |number: usize| (0..14).map(|bit| ["#.a", "#.b"][number >> bit & 1]).collect::<Vec<_>>().join(".");
     bind(&mut client, "amq.topic", patterns, pattern).unwrap();
     let publish = |channel, number| {
-        let key = format!("{number}{}", ".a.b".repeat(14));
+        let key = format!("{number}{}", ".b.a".repeat(14));
         message_frames(channel, through("amq.topic", &key), NO_PROPERTIES, b"")
     };
     match client.bulk(500, publish) {

@@ -2,6 +2,7 @@
 
 mod connections;
 mod declarations;
+mod features;
 mod messages;
 
 use std::thread;
@@ -49,7 +50,7 @@ struct Case {
 }
 
 fn cases() -> impl Iterator<Item = &'static Case> {
-    [messages::CASES, connections::CASES, declarations::CASES].into_iter().flatten()
+    [messages::CASES, connections::CASES, declarations::CASES, features::CASES].into_iter().flatten()
 }
 
 #[derive(Clone, Copy)]

@@ -13,12 +13,13 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{Properties, TableBuf, Value};
 use shardmq::limits::KIB;
 
-use crate::client::{Client, dying_into, no_arguments, persistent, through};
+use crate::client::{Client, dying_into, no_arguments, persistent, through, with_header};
 use crate::subject::Subject;
 use crate::support::raw::{NO_PROPERTIES, message_frames};
 
 const BURSTS: usize = 6;
 const BURST_MAX: u64 = 16;
+const DELAYED_EXCHANGE: &str = "later";
 
 struct Feature {
     /// The routing key, and the name of the queue that is declared with `arguments` and bound with it.
@@ -78,6 +79,50 @@ const FEATURES: &[Feature] = &[
         sinks: &["expired"],
         ..PLAIN
     },
+    Feature {
+        name: "lapsing",
+        arguments: || dying_into("lapsed"),
+        properties: |number| {
+            let expiration = (number * 37 % 90).to_string();
+            persistent(Properties { expiration: Some(expiration.as_bytes()), ..Default::default() })
+        },
+        sinks: &["lapsed"],
+        is_ordered: false,
+        ..PLAIN
+    },
+    Feature {
+        name: "delayed",
+        exchange: DELAYED_EXCHANGE,
+        properties: |number| with_header("x-delay", Value::I32((number * 37 % 90) as i32)),
+        is_ordered: false,
+        ..PLAIN
+    },
+    Feature {
+        name: "retried",
+        arguments: || {
+            no_arguments()
+                .with("x-delayed-retry-type", Value::String(b"all"))
+                .with("x-delayed-retry-min", Value::I32(30))
+        },
+        is_ordered: false,
+        is_requeued: true,
+        ..PLAIN
+    },
+    Feature {
+        name: "grouped",
+        arguments: || no_arguments().with("x-group-header", Value::String(b"group")),
+        properties: |number| with_header("group", Value::I64(number as i64 / 3)),
+        ..PLAIN
+    },
+    Feature {
+        name: "stream",
+        arguments: || {
+            no_arguments()
+                .with("x-queue-type", Value::String(b"stream"))
+                .with("x-max-length-bytes", Value::I32(1 << 20))
+        },
+        ..PLAIN
+    },
 ];
 
 impl Feature {
@@ -102,6 +147,7 @@ pub struct Flow {
 }
 
 pub fn all(subject: &Subject, random: &mut Rng) -> Vec<Flow> {
+    subject.client().declare_delayed_exchange(DELAYED_EXCHANGE);
     FEATURES.iter().map(|feature| Flow::new(subject, feature, random.fork())).collect()
 }
 
