@@ -12,7 +12,8 @@ pub(super) type Figure = fn(&QueueReport) -> f64;
 pub(super) fn figure(column: &str) -> Option<Figure> {
     use QueueCounter::*;
     Some(match column {
-        "messages" => |report| (report.gauges.ready + report.gauges.unacknowledged) as f64,
+        "messages" => |report| (report.gauges.ready + report.gauges.unacknowledged + report.gauges.delayed) as f64,
+        "messages_delayed" => |report| report.gauges.delayed as f64,
         "messages_ready" => |report| report.gauges.ready as f64,
         "messages_unacknowledged" => |report| report.gauges.unacknowledged as f64,
         "message_bytes_ready" => |report| report.ready_bytes as f64,

@@ -11,7 +11,7 @@ use super::messages::PropertiesView;
 use super::{exchanges, queues};
 use crate::amqp::{TableBuf, Value};
 use crate::catalog::{COPY_HEADERS, Catalog, Destination, Hop, Router, carbon_copies};
-use crate::limits::CARBON_COPIES_MAX;
+use crate::limits::{CARBON_COPIES_MAX, MATCH_STEPS_MAX};
 use crate::model::{DELAY_HEADER, QueueId, delay_ms};
 
 #[derive(Deserialize)]
@@ -58,7 +58,13 @@ pub(super) async fn trace(call: Call) -> Answer {
     let catalog = call.broker.catalog();
     let start = found(catalog.find_exchange(call.vhost(&catalog)?, exchanges::named(&call.target.name)?.as_bytes()))?;
     let (mut reached, mut hops) = (Vec::new(), Vec::new());
-    Router::default().trace(&catalog, start, &keys, &properties, &mut reached, |hop| hops.push(hop));
+    let mut router = Router::default();
+    router.trace(&catalog, start, &keys, &properties, &mut reached, |hop| hops.push(hop));
+    if router.steps() > MATCH_STEPS_MAX {
+        return Err(Failure::bad_request(format!(
+            "matching takes more than {MATCH_STEPS_MAX} steps, so it would be refused"
+        )));
+    }
     hops.sort_unstable();
     hops.dedup();
     let mut names: Vec<_> = reached.into_iter().filter_map(|id| queue_name(&catalog, id)).collect();

@@ -13,7 +13,8 @@ use super::call::Api;
 use super::call::BodyLimit;
 use super::failure::Failure;
 use super::{
-    backlog, bindings, connections, definitions, exchanges, intake, messages, node, policies, queues, users, vhosts,
+    backlog, bindings, connections, definitions, exchanges, history, intake, messages, node, policies, queues, route,
+    shards, ui, users, vhosts,
 };
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
 use axum::Extension;
@@ -36,7 +37,7 @@ pub(super) fn routes(api: Api) -> Router {
         .merge(only(Role::Administrator, administrator()));
     let routed = Router::new().nest("/api", all).fallback(async || Failure::not_found()).with_state(Arc::new(api));
     let guarded = Router::new().fallback_service(routed).layer(map_request(without_last_slash)).layer(login);
-    super::ui::routes().fallback_service(guarded).layer(map_response(super::ui::confine))
+    ui::routes().fallback_service(guarded).layer(map_response(ui::confine))
 }
 
 async fn without_last_slash(mut request: Request) -> Request {
@@ -76,7 +77,7 @@ fn management() -> Router<Arc<Api>> {
             "/exchanges/{vhost}/{name}/publish",
             post(messages::publish).layer(Extension(BodyLimit(HTTP_BODY_BYTES))),
         )
-        .route("/exchanges/{vhost}/{name}/route", post(super::route::trace))
+        .route("/exchanges/{vhost}/{name}/route", post(route::trace))
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange))
         .route("/queues", get(queues::list))
@@ -119,8 +120,8 @@ fn policymaker() -> Router<Arc<Api>> {
 
 fn monitoring() -> Router<Arc<Api>> {
     Router::new()
-        .route("/history", get(super::history::show))
-        .route("/shards", get(super::shards::list))
+        .route("/history", get(history::show))
+        .route("/shards", get(shards::list))
         .route("/nodes", get(node::list))
         .route("/nodes/{name}", get(node::show))
         .route("/healthchecks/node", get(node::check_alive))

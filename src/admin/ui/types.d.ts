@@ -16,6 +16,7 @@ interface Depth {
   messages: number;
   messages_ready: number;
   messages_unacknowledged: number;
+  messages_delayed: number;
 }
 
 interface MessageStats {
@@ -87,7 +88,6 @@ interface Queue extends Named, Depth {
   consumers: number;
   memory: number;
   message_bytes_ready: number;
-  messages_delayed?: number;
   message_stats?: MessageStats;
   consumer_details: Consumer[];
 }

@@ -13,7 +13,14 @@ test("a page that is sorted by a figure agrees with the whole list", async () =>
   }
   await own.waitForConfirms();
   await own.get("c");
-  for (const sort of ["messages", "messages_ready", "messages_unacknowledged", "message_bytes_ready", "consumers"]) {
+  for (const sort of [
+    "messages",
+    "messages_ready",
+    "messages_unacknowledged",
+    "messages_delayed",
+    "message_bytes_ready",
+    "consumers",
+  ]) {
     for (const reverse of [false, true]) {
       const route = `queues/ranked?columns=name&sort=${sort}&sort_reverse=${reverse}`;
       const { items } = await broker.api("GET", `${route}&page=2&page_size=2`);

@@ -49,3 +49,33 @@ test("an exchange is made and bound, and the tester follows a message as the rou
   await submit("Delete exchange");
   assert.equal(await broker.api("GET", "exchanges/%2F/shop"), undefined);
 });
+
+test("a stream and a delayed exchange are made, and what waits in either kind of delay is counted", async () => {
+  await visit(tab, "queues");
+  await press("New queue");
+  await dialog.getByLabel("Type").selectOption("stream");
+  await press("x-max-age", dialog);
+  await fill({ Name: "events", "x-max-age": "7D" });
+  await submit("Create queue");
+  await sees("stream, durable");
+  await visit(tab, "exchanges");
+  await press("New exchange");
+  await fill({ Name: "later" });
+  await dialog.getByLabel("Type").selectOption("x-delayed-message");
+  await dialog.getByLabel("Then routes as").selectOption("fanout");
+  await submit("Create exchange");
+  await channel.bindQueue("events", "later", "");
+  channel.publish("later", "", Buffer.from("now"));
+  channel.publish("later", "", Buffer.from("in an hour"), { headers: { "x-delay": 3_600_000 } });
+  await sees("1 delayed");
+  await tab.getByLabel("Routing key").press("Enter");
+  await eventually(["events"], lit);
+
+  const retries = { "x-delayed-retry-type": "all", "x-delayed-retry-min": 3_600_000 };
+  await queueOf("retried", ["again"], { arguments: retries });
+  channel.reject(await channel.get("retried"));
+  await visit(tab, "queues?q=retried");
+  await press("Delayed");
+  await tab.getByRole("link", { name: "retried" }).click();
+  await sees("Delayed1not yet due");
+});

@@ -35,7 +35,7 @@ import { queueBadges } from "./queues.js";
 const tiles = ({ message_stats: stats, ...queue }) => [
   tile("Ready", count(queue.messages_ready), bytes(queue.message_bytes_ready)),
   tile("Unacked", count(queue.messages_unacknowledged), counted(queue.consumers, "consumer")),
-  !!queue.messages_delayed && tile("Delayed", count(queue.messages_delayed), "not yet due"),
+  queue.messages_delayed > 0 && tile("Delayed", count(queue.messages_delayed), "not yet due"),
   tile("In", rate(stats?.publish_details.rate ?? 0), "published"),
   tile("Out", rate(stats?.deliver_get_details.rate ?? 0), `${rate(stats?.ack_details.rate ?? 0)} acked`),
 ];

@@ -21,7 +21,7 @@ export const queueBadges = (queue) => [
 
 /**
  * @param {string} title
- * @param {"messages_ready" | "messages_unacknowledged" | "consumers"} sort
+ * @param {keyof Depth | "consumers"} sort
  * @returns {Column<Queue>}
  */
 const countColumn = (title, sort, style = "number") => ({
@@ -46,9 +46,7 @@ const COLUMNS = [
   countColumn("Ready", "messages_ready"),
   countColumn("Unacked", "messages_unacknowledged"),
   {
-    title: "Delayed",
-    style: "number minor",
-    cell: (queue) => figure(queue.messages_delayed ?? 0, count),
+    ...countColumn("Delayed", "messages_delayed", "number minor"),
     when: (queue) => queue.messages_delayed,
   },
   countColumn("Consumers", "consumers", "number minor"),
