@@ -15,7 +15,7 @@ import { publish } from "./publish.js";
 
 /** @import { Page } from "../core/page.js" */
 
-const BINDINGS_SHOWN = 20;
+const BINDINGS_SHOWN = 12;
 const HOPS_SHOWN = 20;
 
 /** @param {string} vhost @param {Way} way */
