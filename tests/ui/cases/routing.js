@@ -68,6 +68,7 @@ test("a stream and a delayed exchange are made, and what waits in either kind of
   channel.publish("later", "", Buffer.from("now"));
   channel.publish("later", "", Buffer.from("in an hour"), { headers: { "x-delay": 3_600_000 } });
   await sees("1 delayed");
+  assert.ok(!(await broker.api("GET", "definitions")).queues.some(({ name }) => name === "later"));
   await tab.getByLabel("Routing key").press("Enter");
   await eventually(["events"], lit);
 
