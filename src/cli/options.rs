@@ -125,7 +125,7 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDMQ_SPIN_US", value_name = "N", default_value_t = 0)]
     spin_us: u16,
 
-    /// The memory that messages may take, such as 512MiB [default: 40% of the cgroup's or the machine's]
+    /// The memory that messages may take, and half as much declarations, such as 512MiB [default: 40% of the cgroup's or the machine's]
     #[arg(long, env = "SHARDMQ_MEMORY_LIMIT", value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
 

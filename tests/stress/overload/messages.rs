@@ -125,8 +125,9 @@ fn unread_returns(subject: &Subject, clients: usize) -> String {
     stalled.iter_mut().for_each(|client| client.flood(unroutable, NO_PROPERTIES, MESSAGE_BYTES_MAX, 1));
     let refusals: Vec<_> = stalled.iter_mut().filter_map(|client| client.skip_to(BasicReturn::ID).err()).collect();
     let returned = clients - refusals.len();
-    let rest = refusals.into_iter().map(|refusal| format!("; then {}", refused(refusal, 406, "returns and gets")));
-    format!("has {returned} messages of 4 MiB returned{}", rest.last().unwrap_or_default())
+    let rest =
+        refusals.into_iter().next_back().map(|refusal| format!("; then {}", refused(refusal, 406, "returns and gets")));
+    format!("has {returned} messages of 4 MiB returned{}", rest.unwrap_or_default())
 }
 
 /// Eight connections publish a gigabyte between them, and never commit.
