@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Millis;
-use crate::amqp::{PERSISTENT, Properties, Value};
+use crate::amqp::{PERSISTENT, Properties, Table, Value};
 use crate::limits::TTL_MAX_MS;
 
 const LENGTH: usize = 0;
@@ -71,6 +71,15 @@ impl<'a> Record<'a> {
     pub fn first(bytes: &'a [u8]) -> Self {
         let header = bytes.first_chunk().expect("a record starts with its header");
         Self { header, bytes: &bytes[..length_at(header, LENGTH)] }
+    }
+
+    /// The record that is all of `bytes`, if each of its parts can be read.
+    #[inline]
+    pub fn checked(bytes: &'a [u8]) -> Option<Self> {
+        let header = bytes.first_chunk().filter(|header| length_at(header, LENGTH) == bytes.len())?;
+        let record = Self { header, bytes };
+        Properties::decode(bytes.get(record.properties_at())?).ok()?;
+        Table::decode(record.hidden_headers()).ok().map(|_| record)
     }
 
     #[inline]

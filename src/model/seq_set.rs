@@ -105,6 +105,15 @@ impl SeqSet {
         before - self.len
     }
 
+    /// For a set that was read: whether it keeps its invariants, and has no member outside `range`.
+    pub fn is_sound_within(&self, range: Range<u64>) -> bool {
+        let Self { words, len } = self;
+        words.iter().is_sorted_by(|left, right| left.index < right.index)
+            && words.iter().all(|word| word.bits != 0 && word.index <= range.end / WORD_BITS)
+            && words.iter().map(|word| u64::from(word.bits.count_ones())).sum::<u64>() == *len
+            && self.count_in(range) == *len
+    }
+
     pub fn count_in(&self, range: Range<u64>) -> u64 {
         self.words_in(range).map(|word| u64::from(word.bits.count_ones())).sum()
     }

@@ -148,7 +148,7 @@ pub(super) fn scan(bytes: &[u8], marker: Marker) -> impl Iterator<Item = (Range<
     let mut at = 0;
     std::iter::from_fn(move || {
         loop {
-            if let Some(entry) = intact_entry(&bytes[at..], marker) {
+            if let Some(entry) = intact_entry(&bytes[at..], marker).filter(|entry| entry.is_sound(at)) {
                 let start = at;
                 at += ENTRY_HEADER_BYTES + entry.payload.len();
                 return Some((start..at, entry));

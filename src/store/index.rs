@@ -158,10 +158,18 @@ impl Index {
     fn add(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
         let value = Self::verified(key, value)?;
         match decode(key)? {
-            Key::Folder => self.folder = Some(decode(value)?),
-            Key::Log(shard) => drop(self.logs.insert(shard, decode(value)?)),
-            Key::Queue(queue) => drop(self.queues.insert(queue, decode(value)?)),
-            Key::Segment(segment) => drop(self.segments.insert(segment, decode(value)?)),
+            Key::Folder => self.folder = Some(decode(value).filter(|folder: &Folder| folder.run < u32::MAX / 2)?),
+            Key::Log(shard) => drop(self.logs.insert(
+                shard,
+                decode(value).filter(|log: &LogState| log.first.shard == shard && log.first.is_sound())?,
+            )),
+            Key::Queue(queue) => drop(self.queues.insert(queue, decode(value).filter(QueueState::is_sound)?)),
+            Key::Segment(segment) => {
+                let is_sound = |table: &SegmentTable| {
+                    table.iter().all(|(_, extent)| extent.segment == segment && extent.is_sound())
+                };
+                self.segments.insert(segment, decode(value).filter(is_sound)?);
+            }
             Key::Definition(_) => self.definitions.push(decode(value)?),
         }
         Some(())

@@ -17,6 +17,7 @@ mod recovery;
 mod replay;
 mod segment;
 mod shard_store;
+mod soundness;
 
 pub use check::{CheckReport, check};
 pub use checkpoint::{Checkpoint, Rewrite, Rewritten};
