@@ -119,8 +119,9 @@ pub const MATCH_STEPS_MAX: usize = 200_000;
 pub const MATCH_STEPS_FREE: usize = 128;
 pub const MATCH_STEPS_PER_TURN: usize = 50_000;
 
-/// Dead letters of one queue that may be on their way at once: enough to fill a group commit.
-pub const DEAD_LETTER_WINDOW_BYTES: usize = 512 * KIB;
+/// Dead letters of one queue that may be on their way at once: more than a publisher adds during a
+/// group commit, or a delayed exchange would fall ever further behind it.
+pub const DEAD_LETTER_WINDOW_BYTES: usize = 2 * PUBLISH_WINDOW_BYTES;
 /// A refused dead letter is offered again after a pause that doubles between these bounds.
 pub const RETRY_MIN_MS: u64 = 1;
 pub const RETRY_MAX_MS: u64 = 1_000;

@@ -167,8 +167,8 @@ impl Consumers {
             return;
         }
         if self.pauses > 1 && self.set_aside.is_empty() {
-            let seat_of = |slot: u32| Seat { slot, generation: self.seats[slot as usize].generation };
-            self.set_aside = self.line.drain(..).map(seat_of).collect();
+            self.set_aside = self.in_line().collect();
+            self.line.clear();
         }
         let consumer = self.seats.remove(seat.slot as usize);
         if consumer.in_line
@@ -245,8 +245,13 @@ impl Consumers {
     }
 
     #[inline]
+    pub fn in_line(&self) -> impl Iterator<Item = Seat> {
+        self.line.iter().map(|&slot| Seat { slot, generation: self.seats[slot as usize].generation })
+    }
+
+    #[inline]
     pub fn first_in_line(&self) -> Option<Seat> {
-        self.line.front().map(|&slot| Seat { slot, generation: self.seats[slot as usize].generation })
+        self.in_line().next()
     }
 
     #[inline]
@@ -283,29 +288,34 @@ impl Consumers {
     /// The same for a message that only this consumer may have.
     #[inline(always)]
     pub fn turn_of(&mut self, seat: Seat, queue: QueueId, context: &mut Context<'_>) -> Option<Turn> {
+        let (room, bytes) = self.room_of(seat, queue, context.windows)?;
+        let consumer = &mut self.seats[seat.slot as usize];
+        let room = match consumer.grant {
+            _ if !consumer.prefetch.shared => room,
+            Grant::Held(held) => room.min(held),
+            _ => {
+                consumer.grant = Grant::Asked;
+                context.outbox.to_channel(consumer.channel, ToChannel::Want(consumer.id));
+                self.pauses += 1;
+                return None;
+            }
+        };
+        Some(Turn { seat, channel: consumer.channel, consumer: consumer.id, room, bytes })
+    }
+
+    /// How many messages and bytes the consumer can take, if its channel agrees. With none, it leaves the line's head.
+    #[inline(always)]
+    pub fn room_of(&mut self, seat: Seat, queue: QueueId, windows: &mut Windows) -> Option<(u32, usize)> {
         let slot = Some(seat.slot);
         let is_active = self.sharing == Sharing::Everyone || (self.active, self.successor) == (slot, slot);
         let consumer = self.get(seat)?;
-        let (mut room, bytes) =
-            (if is_active { consumer.room(context.windows) } else { 0 }, context.windows.room_bytes(consumer.window));
+        let (room, bytes) = (if is_active { consumer.room(windows) } else { 0 }, windows.room_bytes(consumer.window));
         if room > 0 && bytes == 0 && !consumer.stalled {
             consumer.stalled = true;
-            context.windows.stall(consumer.window, queue, seat);
+            windows.stall(consumer.window, queue, seat);
         }
-        if room > 0 && bytes > 0 && consumer.prefetch.shared {
-            match consumer.grant {
-                Grant::Held(held) => room = room.min(held),
-                Grant::Refused => room = 0,
-                Grant::None | Grant::Asked => {
-                    consumer.grant = Grant::Asked;
-                    context.outbox.to_channel(consumer.channel, ToChannel::Want(consumer.id));
-                    self.pauses += 1;
-                    return None;
-                }
-            }
-        }
-        if room > 0 && bytes > 0 {
-            return Some(Turn { seat, channel: consumer.channel, consumer: consumer.id, room, bytes });
+        if room > 0 && bytes > 0 && !(consumer.prefetch.shared && consumer.grant == Grant::Refused) {
+            return Some((room, bytes));
         }
         if self.line.front() == slot.as_ref() {
             self.leave_line();

@@ -48,7 +48,11 @@ impl DeadLetters {
 impl Queue {
     /// Held messages die: they are dead-lettered if the queue has an exchange for that.
     pub(super) fn condemn(&mut self, range: Range<u64>, reason: DeathReason, context: &mut Context<'_>) {
-        self.groups.iter_mut().for_each(|groups| groups.handle_gone(range.clone()));
+        match (self.may_spare(reason), &mut self.groups) {
+            (true, Some(groups)) => groups.handle_return(range.clone()),
+            (false, Some(groups)) => groups.handle_gone(range.clone()),
+            (_, None) => {}
+        }
         let Some(letters) = self.dead_letters.as_mut().filter(|_| self.settings.dead_letter.is_some()) else {
             return self.discard(range, context);
         };
@@ -75,6 +79,11 @@ impl Queue {
     /// The next dead letter, to be followed by [`Queue::handle_dead_letter_routed`]. In a `crowded`
     /// shard a queue has only one on its way at a time.
     pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
+        while self.settings.dead_letter.is_none() {
+            let (range, _) = self.dead_letters.as_mut()?.waiting.pop_front()?;
+            self.schedule.iter_mut().for_each(|schedule| schedule.picks.forget_all(range.clone()));
+            self.discard(range, context);
+        }
         loop {
             let (sequence, reason) = self.dead_letters.as_ref()?.next(crowded)?;
             let now = context.now;
@@ -107,15 +116,19 @@ impl Queue {
             letters.sent_bytes += bytes;
             return false;
         }
-        let spared = reason == DeathReason::DeliveryLimit
-            && matches!(self.settings.delivery_limit, Some(DeliveryLimit::IfRouted(_)));
+        let spared = self.may_spare(reason);
         if spared {
-            self.requeue_at_once(sequence)
+            self.spare(sequence, context)
         } else {
             self.discard(sequence..sequence + 1, context)
         }
         self.dead_letters.iter_mut().for_each(|letters| letters.lost += u64::from(!spared));
         !spared
+    }
+
+    /// Whether a message that dies of this stays if no queue takes it.
+    fn may_spare(&self, reason: DeathReason) -> bool {
+        reason == DeathReason::DeliveryLimit && matches!(self.settings.delivery_limit, Some(DeliveryLimit::IfRouted(_)))
     }
 
     pub fn lost_dead_letters(&self) -> u64 {

@@ -35,11 +35,6 @@ impl DeliveryCounts {
         }
     }
 
-    /// The count moves elsewhere.
-    pub fn take(&mut self, sequence: u64) -> u32 {
-        self.times.remove(&sequence).unwrap_or(1)
-    }
-
     pub fn times(&self, sequence: u64) -> u32 {
         self.times.get(&sequence).copied().unwrap_or(1)
     }
@@ -93,7 +88,7 @@ impl Queue {
         {
             if !self.lanes[lane_of(sequence)].returned().contains(sequence) {
                 counts.requeued.pop_front();
-            } else if let Some(position) = self.open(sequence, context)? {
+            } else if let Some(position) = self.open_unexpired(sequence, context)? {
                 return Ok(Some(position));
             }
         }

@@ -5,6 +5,7 @@
 
 use smallvec::SmallVec;
 
+use super::lane::Position;
 use super::serve::{Interrupted, TurnBudget};
 use super::shelf::Place;
 use super::timetable::Entry;
@@ -119,6 +120,22 @@ impl Queue {
                 self.schedule.get_or_insert_default().timetable(Purpose::Leave).insert(entry);
             }
         }
+    }
+
+    /// Finds a ready message that is to leave out of turn. If it has expired, it dies instead.
+    pub(super) fn open_unexpired(
+        &mut self,
+        sequence: u64,
+        context: &mut Context<'_>,
+    ) -> Result<Option<Position>, Interrupted> {
+        let found = self.open(sequence, context)?;
+        if self.resident_deadline(sequence, context.now).is_none_or(|deadline| deadline > context.now) {
+            return Ok(found);
+        }
+        self.pass_over(lane_of(sequence), sequence + 1, context);
+        self.lanes[lane_of(sequence)].hold(sequence..sequence + 1);
+        self.condemn(sequence..sequence + 1, DeathReason::Expired, context);
+        Ok(None)
     }
 
     /// When a message expires, if it does and that takes no read to know.

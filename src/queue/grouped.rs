@@ -10,13 +10,19 @@ use super::{Context, Queue};
 use crate::limits::GROUP_LOOK_AHEAD;
 use crate::model::Seat;
 
+const FEW_CONSUMERS: usize = 16;
+
 impl Queue {
     pub(super) fn deliver_grouped(
         &mut self,
         budget: &mut TurnBudget,
         context: &mut Context<'_>,
     ) -> Result<(), Interrupted> {
-        let mut owners: VecDeque<Seat> = self.groups().owners().collect();
+        // Only one that is in line can have room, and only an owner has work. Mostly one kind are few.
+        let mut owners: VecDeque<Seat> = self.consumers.in_line().take(FEW_CONSUMERS).collect();
+        if owners.len() == FEW_CONSUMERS {
+            owners = self.groups().owners().collect();
+        }
         while self.consumers.anyone_in_line() && !self.consumers.is_paused() {
             self.expire(budget, context)?;
             budget.check()?;
@@ -25,7 +31,8 @@ impl Queue {
                 self.deliver_member(from, &turn, budget, context);
                 owners.push_back(turn.seat);
             } else if let Some(owner) = owners.pop_front() {
-                if let Some(from) = self.open_offer(Some(owner), context)?
+                if self.consumers.room_of(owner, self.id, context.windows).is_some()
+                    && let Some(from) = self.open_offer(Some(owner), context)?
                     && let Some(turn) = self.turn_for(from, Some(owner), context)
                 {
                     self.deliver_member(from, &turn, budget, context);
@@ -75,7 +82,7 @@ impl Queue {
         while let Some(sequence) = self.groups().first_offer(owner) {
             if !self.lanes[0].is_ready(sequence) && self.lanes[0].is_live(sequence) {
                 self.groups().withdraw_offer(owner, sequence);
-            } else if let Some(position) = self.open(sequence, context)? {
+            } else if let Some(position) = self.open_unexpired(sequence, context)? {
                 return Ok(Some(position));
             } else {
                 self.groups().handle_gone(sequence..sequence + 1);
@@ -98,12 +105,15 @@ impl Queue {
                 continue;
             }
             let loader = &mut context.loader(self.store_id);
-            let found = lane.find(sequence..lane.next(), loader).position()?;
+            let found = lane.find(sequence..sequence + 1, loader).position()?;
             lane.read_ahead(sequence, loader);
-            groups.seen_end = found.map_or(lane.next(), |found| found.sequence.max(sequence + 1));
-            if let Some(position) = found.filter(|found| found.sequence == sequence) {
+            if let Some(position) = found {
+                groups.seen_end = sequence + 1;
                 return Ok(Some(groups.park(sequence, Name::of(sequence, lane.record(position), header))));
             }
+            // A lane forgets a gap when its cursor has reached it.
+            self.pass_over(0, sequence, context);
+            self.open(sequence, context)?;
         }
         Ok(None)
     }

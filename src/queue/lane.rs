@@ -59,6 +59,8 @@ pub(super) struct Lane {
     fresh: Tally,
     /// An estimate if messages came back whose records were only on disk.
     returned_body_bytes: u64,
+    /// Returned numbers that lie in gaps, which nobody has found yet.
+    phantoms: u64,
     /// No message from here on outlives a restart, so what becomes of them needn't be logged.
     pub lasting_end: u64,
 }
@@ -106,7 +108,7 @@ impl Lane {
     #[inline]
     pub fn ready(&self) -> Tally {
         Tally {
-            messages: self.fresh.messages + self.returned.len(),
+            messages: self.fresh.messages + self.returned.len() - self.phantoms,
             body_bytes: self.fresh.body_bytes + self.returned_body_bytes,
         }
     }
@@ -189,7 +191,12 @@ impl Lane {
 
     /// Whether a ready message would be flagged as redelivered.
     pub fn is_redelivery(&self, sequence: u64) -> bool {
-        sequence < self.doubtful_below || self.is_seen(sequence)
+        self.is_doubtful(sequence) || self.is_seen(sequence)
+    }
+
+    /// Whether the message was there at the last crash.
+    pub fn is_doubtful(&self, sequence: u64) -> bool {
+        sequence < self.doubtful_below
     }
 
     #[inline]
@@ -212,9 +219,9 @@ impl Lane {
     #[inline(always)]
     pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Head {
         self.reach(sequence, loader).unwrap_or_else(|end| {
-            for set in [&mut self.returned, &mut self.unseen, &mut self.waiting] {
-                set.remove(sequence..end);
-            }
+            self.phantoms = self.phantoms.saturating_sub(self.returned.remove(sequence..end));
+            self.unseen.remove(sequence..end);
+            self.waiting.remove(sequence..end);
             if sequence == self.cursor {
                 self.cursor = end.min(self.next);
             }
@@ -337,7 +344,9 @@ impl Lane {
                 self.unseen.insert(part);
             }
         }
-        self.fresh = self.fresh.minus(Tally { messages: self.returned.len() - before, body_bytes });
+        let numbers = self.returned.len() - before;
+        self.phantoms += numbers.saturating_sub(self.fresh.messages);
+        self.fresh = self.fresh.minus(Tally { messages: numbers, body_bytes });
         self.returned_body_bytes += body_bytes;
         self.correct_tallies();
         passed
@@ -438,6 +447,7 @@ impl Lane {
         if self.returned.is_empty() {
             self.returned_body_bytes = 0;
         }
+        self.phantoms = self.phantoms.min(self.returned.len().saturating_sub(1));
     }
 
     fn body_bytes_in(&mut self, mut range: Range<u64>) -> u64 {

@@ -50,7 +50,9 @@ impl Queue {
             self.leave(entry, context);
         }
         let imminent = &mut self.schedule().imminent.0;
-        imminent.shrink_to(4 * imminent.len());
+        if imminent.len() < imminent.capacity() / 64 {
+            imminent.shrink_to(16 * imminent.len());
+        }
         outcome
     }
 

@@ -206,8 +206,7 @@ impl Queue {
 
     #[inline]
     pub fn footprint(&self) -> Footprint {
-        let cached_bytes = self.schedule.as_ref().map_or(0, |schedule| schedule.picks.bytes);
-        let mut footprint = Footprint { unspilled_bytes: 0, cached_bytes };
+        let mut footprint = self.schedule.as_ref().map(|schedule| schedule.footprint()).unwrap_or_default();
         self.lanes.iter().for_each(|lane| footprint += lane.shelf.footprint);
         footprint
     }

@@ -4,6 +4,8 @@
 //! Those on disk are asked for in batches, and as with commits, a batch is whatever has been wanted
 //! while the last one was being read.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use hashbrown::HashMap;
 
@@ -90,8 +92,16 @@ impl Picks {
         self.bytes -= self.slots.remove(&sequence).map_or(0, |slot| slot.bytes());
     }
 
+    pub fn forget_all(&mut self, range: Range<u64>) {
+        if !self.slots.is_empty() {
+            range.for_each(|sequence| self.forget(sequence));
+        }
+    }
+
     pub fn shrink(&mut self) {
-        self.slots.shrink_to(4 * self.slots.len());
+        if self.slots.len() < self.slots.capacity() / 64 {
+            self.slots.shrink_to(16 * self.slots.len());
+        }
     }
 
     fn read(&mut self, mut sequences: Vec<u64>, is_urgent: bool, lanes: &[Lane], loader: &mut Loader<'_>) {

@@ -1,6 +1,7 @@
 //! Taking over what the last run left of a queue. All that was unacknowledged is ready again.
 
 use super::lane::Lane;
+use super::priority::REFUSED_LANE;
 use super::timetable::{Entry, Page};
 use super::{Context, Queue};
 use crate::model::{QueueType, lane_of};
@@ -27,8 +28,8 @@ impl Queue {
                     }
                 }
                 Mark::Waiting => self.lanes[lane].restore_wait(range),
-                // The log makes these of a time to live, which a delayed message hasn't begun.
-                Mark::Due { .. } if is_delay && self.lanes[lane].is_ready(range.start) => {}
+                // The log makes these of a time to live, which a delayed or a refused message hasn't begun.
+                Mark::Due { .. } if lane == REFUSED_LANE || (is_delay && self.lanes[lane].is_ready(range.start)) => {}
                 Mark::Due { purpose, due, note } => {
                     range.for_each(|sequence| self.restore_entry(purpose, Entry { due, sequence, note }))
                 }

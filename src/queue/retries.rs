@@ -6,10 +6,11 @@ use std::ops::Range;
 use super::serve::{Interrupted, TurnBudget};
 use super::timetable::Entry;
 use super::{Context, Queue};
-use crate::model::{DeathReason, NEVER, Return, lane_of};
+use crate::model::{DeathReason, Millis, NEVER, Return, lane_of};
 use crate::store::Purpose;
 
-/// A ready retry has its count in memory. Beyond so many, the due ones wait on for consumers.
+/// A ready retry has its count in memory. Beyond so many, the due ones wait on for consumers; but not
+/// with groups, where the ready ones may be waiting for those.
 const READY_MAX: u64 = 1 << 16;
 
 impl Queue {
@@ -24,23 +25,38 @@ impl Queue {
                 self.condemn(sequence..sequence + 1, DeathReason::DeliveryLimit, context);
             } else if deadline <= context.now {
                 self.condemn(sequence..sequence + 1, DeathReason::Expired, context);
-            } else if let Some(retry) = self.settings.retry.filter(|retry| retry.delays(kind))
-                && let Some(counts) = &mut self.delivery_counts
-            {
-                let times = counts.take(sequence);
-                // The time is rounded down, and nothing may come early.
-                let due = deadline.min(context.now + 1 + retry.back_off_ms(times));
-                self.back_off(Entry { due, sequence, note: times }, context);
+            } else if self.settings.retry.is_some_and(|retry| retry.delays(kind)) {
+                self.back_off(sequence, deadline, context);
             } else {
                 self.requeue_at_once(sequence);
             }
         }
     }
 
-    fn back_off(&mut self, entry: Entry, context: &mut Context<'_>) {
-        self.lanes[lane_of(entry.sequence)].wait(entry.range());
+    /// For a held message that has reached a delivery limit which turned out not to apply.
+    pub(super) fn spare(&mut self, sequence: u64, context: &mut Context<'_>) {
+        if self.settings.retry.is_some() {
+            self.back_off(sequence, NEVER, context)
+        } else {
+            self.requeue_at_once(sequence)
+        }
+    }
+
+    /// The wait ends by the message's `deadline` in any case.
+    fn back_off(&mut self, sequence: u64, deadline: Millis, context: &mut Context<'_>) {
+        let (counts, schedule) = (self.delivery_counts.get_or_insert_default(), self.schedule.get_or_insert_default());
+        let (lane, timetable) = (&mut self.lanes[lane_of(sequence)], schedule.timetable(Purpose::Retry));
+        let times = counts.times(sequence);
+        // The entry has the count now, unless one from before a crash may yet turn up.
+        if !(lane.is_doubtful(sequence) && timetable.next_times().any(|due| due <= context.now)) {
+            counts.forget(sequence..sequence + 1);
+        }
+        // The time is rounded down, and nothing may come early.
+        let wait_ms = 1 + self.settings.retry.map_or(0, |retry| retry.back_off_ms(times));
+        let entry = Entry { due: deadline.min(context.now + wait_ms), sequence, note: times };
+        lane.wait(entry.range());
+        timetable.insert(entry);
         self.groups.iter_mut().for_each(|groups| groups.handle_return(entry.range()));
-        self.schedule().timetable(Purpose::Retry).insert(entry);
         let (range, mark) = entry.mark(Purpose::Retry);
         self.log(range, mark, context);
     }
@@ -52,7 +68,7 @@ impl Queue {
     ) -> Result<(), Interrupted> {
         while let Some(entry) = self.schedule().timetable(Purpose::Retry).first()
             && entry.due <= context.now
-            && self.lanes[lane_of(entry.sequence)].redeliverable() < READY_MAX
+            && (self.groups.is_some() || self.lanes[lane_of(entry.sequence)].redeliverable() < READY_MAX)
         {
             budget.check()?;
             budget.spend(0, 4);

@@ -13,7 +13,7 @@ use super::leaving::Imminent;
 use super::picks::Picks;
 use super::serve::{Interrupted, TurnBudget};
 use super::timetable::{Entry, Page, Timetable};
-use super::{Context, Queue};
+use super::{Context, Footprint, Queue};
 use crate::limits::LEAD_MS;
 use crate::mail::Parcel;
 use crate::model::{Content, Millis, NEVER, QueueType, Record, RecordHead, Traits, lane_of};
@@ -44,6 +44,11 @@ impl Schedule {
         times.filter(|&time| time > self.now).min().unwrap_or(NEVER)
     }
 
+    pub fn footprint(&self) -> Footprint {
+        let spillable = self.timetables.iter().map(|timetable| timetable.spillable_bytes(self.now + LEAD_MS));
+        Footprint { unspilled_bytes: spillable.sum(), cached_bytes: self.picks.bytes }
+    }
+
     pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
         let imminent = self.imminent.entries().map(|entry| entry.mark(Purpose::Leave));
         self.timetables.iter().zip(PURPOSES).flat_map(|(timetable, purpose)| timetable.marks(purpose)).chain(imminent)
@@ -67,9 +72,11 @@ impl Queue {
             };
             let has_poured = self.pour_pages(purpose, context);
             self.page_out(purpose, false);
+            self.schedule().timetable(purpose).shrink();
             if has_poured { Err(Interrupted::OutOfBudget) } else { outcome }
         });
         if let Some(schedule) = &mut self.schedule {
+            schedule.picks.shrink();
             schedule.picks.ask(&self.lanes, &mut context.loader(self.store_id));
         }
         outcome.into_iter().fold(Ok(()), Result::max)
@@ -108,8 +115,7 @@ impl Queue {
 
     /// Before a checkpoint.
     pub(super) fn tidy_schedule(&mut self) {
-        if let Some(schedule) = &mut self.schedule {
-            schedule.picks.shrink();
+        if self.schedule.is_some() {
             PURPOSES.into_iter().for_each(|purpose| self.page_out(purpose, true));
         }
     }

@@ -158,16 +158,20 @@ impl Queue {
 
     /// Delivers the messages from `from` on that the reader wants, or skips those that it doesn't.
     fn read_run(&mut self, from: Position, turn: &Turn, budget: &mut TurnBudget, context: &mut Context<'_>) {
+        let clock = self.expiry_clock(from.sequence, context.now);
         let Some(stream) = &mut self.stream else { return };
         let Some(reader) = stream.readers.get_mut(&turn.seat) else { return };
         let block = &mut self.lanes[0].shelf.blocks[from.block];
-        let wants = |record: Record<'_>| reader.filter.as_ref().is_none_or(|filter| filter.passes(record));
-        let is_wanted = wants(block.record(from.sequence));
+        let wants = |offset, record: Record<'_>| {
+            reader.filter.as_ref().is_none_or(|filter| filter.passes(record))
+                && clock.is_none_or(|clock| !clock.has_expired(offset, record))
+        };
+        let is_wanted = wants(from.sequence, block.record(from.sequence));
         let end = stream.synced_end.min(if is_wanted { from.sequence + u64::from(turn.room) } else { u64::MAX });
         let mut bytes = turn.bytes;
-        let (tally, part) = block.span(from.sequence..end, |_, record| {
+        let (tally, part) = block.span(from.sequence..end, |offset, record| {
             bytes = bytes.saturating_sub(record.as_bytes().len() + MESSAGE_OVERHEAD_BYTES);
-            bytes > 0 && wants(record) == is_wanted
+            bytes > 0 && wants(offset, record) == is_wanted
         });
         reader.position = from.sequence + tally.messages;
         if is_wanted {

@@ -106,7 +106,18 @@ impl Timetable {
 
     pub fn retain(&mut self, keep: impl Fn(u64) -> bool) {
         self.loose.retain(|entry| keep(entry.0.sequence));
-        self.loose.shrink_to(2 * self.loose.len());
+    }
+
+    pub fn shrink(&mut self) {
+        if self.loose.len() <= self.loose.capacity() / 8 {
+            self.loose.shrink_to(2 * self.loose.len());
+        }
+    }
+
+    /// What a checkpoint would page out.
+    pub fn spillable_bytes(&self, horizon: Millis) -> usize {
+        let is_near = self.loose.peek().is_some_and(|first| first.0.due <= horizon);
+        self.loose.len().saturating_sub(LOOSE_AT_REST + if is_near { BATCH_ENTRIES } else { 0 }) * size_of::<Entry>()
     }
 
     pub fn is_crowded(&self, at_checkpoint: bool) -> bool {

@@ -15,7 +15,7 @@ use crate::model::{DeathReason, NEVER, QueueId, Record, ShardCounter};
 use crate::queue::DeadLetter;
 
 /// Letters that one queue routes in a turn. Those with no target take none of its window.
-const LETTERS_PER_TURN: usize = 256;
+const LETTERS_PER_TURN: usize = 512;
 
 /// One dead letter on its way to one queue.
 struct Transfer {
@@ -100,7 +100,7 @@ impl Transfers {
                 self.next_tag += 1;
             }
         }
-        sent_any
+        sent_any || !entry.queue.has_waiting_dead_letters()
     }
 
     fn route(&mut self, letter: &DeadLetter, source: &Entry, services: &mut Services) {

@@ -57,3 +57,20 @@ fn the_index_lets_go_of_messages_that_were_consumed_in_time() {
     assert_eq!(bench.take().len() as u64, MANY + 1);
     bench.assert_nothing_is_left();
 }
+
+#[test]
+fn transient_messages_of_an_earlier_run_never_count_again() {
+    let disk = &disk();
+    let mut bench = with_expiring(disk, "classic", &[]);
+    for number in 0..MANY {
+        bench.publish(("", "queue"), number, Properties::default());
+        let publish = BasicPublish { routing_key: b"queue", ..Default::default() };
+        bench.link.publish(1, publish, &Properties::default(), &[0; 500]);
+    }
+    bench.settle();
+    let mut bench = bench.restart(START);
+    bench.publish(("", "queue"), 0, Properties { expiration: Some(b"100"), ..Default::default() });
+    bench.skip_to(START + 200);
+    assert_eq!((bench.ready("queue"), bench.ready("grave")), (1 + MANY, 1));
+    assert_eq!(bench.restart(START + 200).ready("queue"), 1 + MANY);
+}

@@ -61,6 +61,7 @@ impl<'a> Bench<'a> {
     fn start(disk: &'a FakeDisk, shards: usize, now: Millis) -> Self {
         let mut setup = Setup::prompt(shards);
         (setup.budget.spill_bytes, setup.budget.log_bytes) = (128 * KIB, 128 * KIB);
+        setup.budget.unacked = 1 << 20;
         let mut machine = Machine::boot(disk, setup, now, Rng::with_seed(1)).unwrap();
         let link = Link::open(machine.connect().unwrap(), 1);
         let mut bench = Self { disk, machine, link, delivered: Vec::new() };
