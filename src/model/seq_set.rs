@@ -6,9 +6,11 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 const WORD_BITS: u64 = 64;
+/// Moving so many words to close a hole or make one costs about as much as finding the place.
+const FEW_WORDS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Word {
@@ -16,12 +18,28 @@ struct Word {
     bits: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SeqSet {
-    /// Sorted by index; none is zero.
+    /// Sorted by index. Some in the middle may be zero, until those are many.
+    #[serde(serialize_with = "serialize_words")]
     words: VecDeque<Word>,
     len: u64,
+    /// At least as many as are zero.
+    #[serde(skip)]
+    zeros: usize,
 }
+
+fn serialize_words<S: Serializer>(words: &VecDeque<Word>, output: S) -> Result<S::Ok, S::Error> {
+    words.iter().filter(|word| word.bits != 0).collect::<Vec<_>>().serialize(output)
+}
+
+impl PartialEq for SeqSet {
+    fn eq(&self, other: &Self) -> bool {
+        self.runs().eq(other.runs())
+    }
+}
+
+impl Eq for SeqSet {}
 
 impl SeqSet {
     #[inline]
@@ -61,7 +79,15 @@ impl SeqSet {
     }
 
     pub fn insert_all(&mut self, other: &Self) {
-        other.words.iter().for_each(|&word| self.insert_word(self.position(word.index), word));
+        let follows = other.words.front().zip(self.words.back()).is_none_or(|(first, last)| first.index >= last.index);
+        if follows || other.words.len() < FEW_WORDS / 4 {
+            return other.words.iter().for_each(|&word| self.insert_word(self.position(word.index), word));
+        }
+        let mut words: Vec<Word> = self.words.iter().chain(&other.words).copied().collect();
+        // A stable sort merges two sorted runs in one pass.
+        words.sort_by_key(|word| word.index);
+        let alike = words.chunk_by(|left, right| left.index == right.index);
+        *self = Self::of_words(alike.map(|same| Word { bits: same[0].bits | same[same.len() - 1].bits, ..same[0] }));
     }
 
     /// The members within `range`.
@@ -97,17 +123,17 @@ impl SeqSet {
             }
             at += 1;
         }
-        if emptied == (0..1) {
+        if emptied == (0..1) && self.zeros == 0 {
             self.words.pop_front();
         } else if !emptied.is_empty() {
-            self.words.drain(emptied);
+            self.drop_words(emptied);
         }
         before - self.len
     }
 
     /// For a set that was read: whether it keeps its invariants, and has no member outside `range`.
     pub fn is_sound_within(&self, range: Range<u64>) -> bool {
-        let Self { words, len } = self;
+        let Self { words, len, .. } = self;
         words.iter().is_sorted_by(|left, right| left.index < right.index)
             && words.iter().all(|word| word.bits != 0 && word.index <= range.end / WORD_BITS)
             && words.iter().map(|word| u64::from(word.bits.count_ones())).sum::<u64>() == *len
@@ -142,9 +168,25 @@ impl SeqSet {
         self.runs_in(0..u64::MAX)
     }
 
+    /// Of words that are zero. Closing each hole in a large set would take time in its size.
+    fn drop_words(&mut self, places: Range<usize>) {
+        if places.start.min(self.words.len() - places.end) < FEW_WORDS.max(places.len()) {
+            self.words.drain(places);
+        } else {
+            self.zeros += places.len();
+        }
+        while self.words.pop_front_if(|word| word.bits == 0).is_some() {}
+        while self.words.pop_back_if(|word| word.bits == 0).is_some() {}
+        if self.zeros > self.words.len() / 4 {
+            self.words.retain(|word| word.bits != 0);
+            self.words.shrink_to(2 * self.words.len());
+            self.zeros = 0;
+        }
+    }
+
     fn of_words(words: impl Iterator<Item = Word>) -> Self {
         let words: VecDeque<Word> = words.filter(|word| word.bits != 0).collect();
-        Self { len: words.iter().map(|word| u64::from(word.bits.count_ones())).sum(), words }
+        Self { len: words.iter().map(|word| u64::from(word.bits.count_ones())).sum(), words, zeros: 0 }
     }
 
     /// `at` is the word's position.
@@ -197,6 +239,32 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+
+    #[test]
+    fn a_large_set_empties_in_any_order() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut numbers: Vec<u64> = (0..3_000).map(|number| 50 * number).collect();
+        let mut plain: BTreeSet<u64> = numbers.iter().copied().collect();
+        let [mut set, other] = [0, 1].map(|half| {
+            let mut set = SeqSet::default();
+            numbers.iter().skip(half).step_by(2).for_each(|&number| set.insert(number..number + 1));
+            set
+        });
+        set.insert_all(&other);
+        random.shuffle(&mut numbers);
+        for number in numbers {
+            assert_eq!((set.remove(number..number + 1), plain.remove(&number)), (1, true));
+            assert_eq!(
+                (set.first(), set.first_from(number)),
+                (plain.first().copied(), plain.range(number..).next().copied())
+            );
+            assert!(set.words.len() <= 2 * plain.len());
+            if number % 1_000 == 0 {
+                let stored: SeqSet = postcard::from_bytes(&postcard::to_stdvec(&set).unwrap()).unwrap();
+                assert!(stored.is_sound_within(0..1 << 20) && stored.runs().flatten().eq(plain.iter().copied()));
+            }
+        }
+    }
 
     #[test]
     fn agrees_with_a_plain_set() {

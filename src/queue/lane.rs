@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::shelf::{Place, Shelf};
 use crate::limits::READ_AHEAD_EXTENTS;
 use crate::mail::Parcel;
-use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane};
+use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane, lane_of};
 use crate::store::{Damage, Extent, LaneState, Loaded, Mark, RecoveredLane, Store, Tally};
 
 /// A message whose record is in memory. Good until the lane next changes.
@@ -63,6 +63,8 @@ pub(super) struct Lane {
     phantoms: u64,
     /// No message from here on outlives a restart, so what becomes of them needn't be logged.
     pub lasting_end: u64,
+    /// Whether it has had a message that a restart would leave a gap for.
+    pub has_gaps: bool,
 }
 
 impl Lane {
@@ -92,7 +94,8 @@ impl Lane {
 
     /// What a restart must know of the messages below the cursor, which it takes to be returned and seen.
     pub fn marks(&self) -> Vec<(Range<u64>, Mark)> {
-        let mut marks = Vec::new();
+        let all = first_of_lane(lane_of(self.next))..self.next;
+        let mut marks = Vec::from_iter((self.has_gaps && self.has_live_in(all.clone())).then_some((all, Mark::Gaps)));
         let mut add = |set: &SeqSet, others: [&SeqSet; 3], mark| {
             marks.extend(set.spans_avoiding(&union(others), self.cursor).into_iter().map(|span| (span, mark)));
         };

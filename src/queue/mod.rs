@@ -286,6 +286,8 @@ impl Queue {
             let entry =
                 LogEntry::Messages { queue: self.store_id, first: range.start, records: arrival.records.share() };
             context.store.append(entry, context.now);
+        } else {
+            self.lanes[lane].has_gaps = true;
         }
     }
 

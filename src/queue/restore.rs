@@ -27,6 +27,7 @@ impl Queue {
                         self.condemn(run, reason, context);
                     }
                 }
+                Mark::Gaps => self.lanes[lane].has_gaps = true,
                 Mark::Waiting => self.lanes[lane].restore_wait(range),
                 // The log makes these of a time to live, which a delayed or a refused message hasn't begun.
                 Mark::Due { .. } if lane == REFUSED_LANE || (is_delay && self.lanes[lane].is_ready(range.start)) => {}

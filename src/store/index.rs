@@ -29,6 +29,8 @@ pub enum Mark {
     Due { purpose: Purpose, due: Millis, note: u32 },
     /// A page of a timetable, from this time on, has entries for some of them.
     Paged { purpose: Purpose, due: Millis, record: u64 },
+    /// Not every number here has a stored message.
+    Gaps,
 }
 
 /// What happens to a message when its time comes.

@@ -21,9 +21,9 @@ use super::{Rewrite, Store, Tally};
 use crate::limits::EXTENT_BYTES;
 use crate::model::{Record, SeqSet, ShardId, StoreId, lane_of};
 
-/// So many extents behind a lane's cursor are read to count their messages. In any more, as where
-/// millions wait for their time, a transient message counts until the queue comes to it.
-const COUNTED_EXTENTS: usize = 16;
+/// So many extents behind a lane's cursor are read to measure their messages. Of any more, as where
+/// millions wait for their time, the size is estimated.
+const MEASURED_EXTENTS: usize = 16;
 
 /// A stored queue that the catalog knows.
 pub struct Owner {
@@ -227,7 +227,12 @@ impl Recovery<'_> {
             let extents = self.extents.remove(&queue).unwrap_or_default();
             let lanes = lanes.into_iter().enumerate().map(|(number, state)| {
                 let extents = extents.iter().filter(|extent| lane_of(extent.first) == number).copied().collect();
-                self.count(queue, state, extents)
+                self.count(
+                    queue,
+                    state,
+                    extents,
+                    marks.iter().any(|(range, mark)| *mark == Mark::Gaps && lane_of(range.start) == number),
+                )
             });
             let lanes = lanes.collect::<io::Result<_>>()?;
             recovered[self.owners[&queue].shard.index()].queues.insert(queue, RecoveredQueue { lanes, marks, expires });
@@ -236,7 +241,13 @@ impl Recovery<'_> {
     }
 
     /// Counts a lane's messages. An extent's tally will do, unless the cursor has reached it or its file is gone.
-    fn count(&mut self, queue: StoreId, mut state: LaneState, mut extents: Vec<Extent>) -> io::Result<RecoveredLane> {
+    fn count(
+        &mut self,
+        queue: StoreId,
+        mut state: LaneState,
+        mut extents: Vec<Extent>,
+        has_gaps: bool,
+    ) -> io::Result<RecoveredLane> {
         let (mut unsettled, mut fresh, mut found) = (Tally::default(), Tally::default(), SeqSet::default());
         for (number, extent) in extents.iter_mut().enumerate() {
             let is_there = self.files.contains_key(&FileName::Segment(extent.segment));
@@ -244,7 +255,7 @@ impl Recovery<'_> {
                 fresh += extent.tally;
                 continue;
             }
-            if is_there && number >= COUNTED_EXTENTS && extent.end <= state.cursor {
+            if is_there && !has_gaps && number >= MEASURED_EXTENTS && extent.end <= state.cursor {
                 let (live, Tally { messages, body_bytes }) = (state.unsettled.part(extent.range()), extent.tally);
                 unsettled += Tally { messages: live.len(), body_bytes: live.len() * (body_bytes / messages.max(1)) };
                 found.insert_all(&live);

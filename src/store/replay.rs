@@ -15,7 +15,7 @@ use super::{
     AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, LaneState, Mark, Purpose, QueueState,
     Tally,
 };
-use crate::model::{Record, StoreId, lane_of};
+use crate::model::{Record, StoreId, first_of_lane, lane_of};
 
 /// Shows each intact entry of a shard's log to `visit`, and returns the damage with its bytes.
 pub(super) fn read_log(
@@ -76,6 +76,7 @@ struct LaneReplay {
     settled: Vec<Range<u64>>,
     /// The cursor had passed all that has a mark.
     marked_end: u64,
+    has_gaps: bool,
 }
 
 impl QueueReplay {
@@ -88,7 +89,7 @@ impl QueueReplay {
         let lane = self.lanes.entry(number).or_default();
         let state = self.state.lane_mut(number);
         if entry.kind == Kind::Message && entry.sequence >= state.next {
-            state.next = entry.sequence + 1;
+            lane.has_gaps |= entry.sequence > std::mem::replace(&mut state.next, entry.sequence + 1);
             let record = Record::first(entry.payload);
             if let Some(due) = record.expires_at() {
                 let mark = Mark::Due { purpose: Purpose::Leave, due, note: record.body().len() as u32 };
@@ -127,6 +128,7 @@ impl QueueReplay {
             }
             state.cursor = passed.end;
             state.next = state.next.max(state.cursor);
+            self.state.marks.extend(lane.has_gaps.then(|| (first_of_lane(number)..state.next, Mark::Gaps)));
             live_blocks.extend(blocks.into_iter().filter(|block| state.any_live(block.range.clone())));
         }
         let lanes = &self.state.lanes;
