@@ -82,7 +82,7 @@ fn answer(call: &Call, bindings: impl IntoIterator<Item = BindingDefinition>) ->
 pub(super) async fn list(call: Call) -> Answer {
     let catalog = call.broker.catalog();
     let scope = call.scope(&catalog)?;
-    let queues = catalog.queues().filter(|queue| scope.contains(&queue.vhost) && queues::is_shown(queue));
+    let queues = catalog.queues().filter(|queue| scope.contains(&queue.vhost));
     let exchanges = catalog.exchanges().filter(|exchange| scope.contains(&exchange.vhost));
     let explicit = exchanges.flat_map(|exchange| catalog.bindings_from(exchange)).map(BindingDefinition::of);
     answer(&call, queues.map(BindingDefinition::implicit).chain(explicit))
@@ -101,7 +101,7 @@ pub(super) async fn from_exchange(call: Call) -> Answer {
     let catalog = call.broker.catalog();
     let exchange = exchanges::find(&call, &catalog, &call.target.name)?;
     if exchange.spec.name.is_empty() {
-        let queues = catalog.queues().filter(|queue| queue.vhost == exchange.vhost && queues::is_shown(queue));
+        let queues = catalog.queues().filter(|queue| queue.vhost == exchange.vhost);
         return answer(&call, queues.map(BindingDefinition::implicit));
     }
     answer(&call, catalog.bindings_from(exchange).map(BindingDefinition::of))

@@ -235,8 +235,7 @@ pub(super) async fn consumers_of(call: &Call, chosen: impl Fn(&QueueEntry) -> bo
         let catalog = call.broker.catalog();
         for channel in &connection.channels {
             consumers.extend(channel.consumers.iter().filter_map(|consumer| {
-                let queue =
-                    catalog.queue(consumer.queue).filter(|queue| super::queues::is_shown(queue) && chosen(queue))?;
+                let queue = catalog.queue(consumer.queue).filter(|queue| !queue.spec.is_hidden() && chosen(queue))?;
                 let name = QueueName { name: Name::from(&queue.spec.name), vhost: Name::from(&queue.spec.vhost) };
                 Some((connection, channel, consumer, name))
             }));

@@ -13,7 +13,7 @@ use super::failure::Answer;
 use super::json::Name;
 use super::node::{PRODUCT_NAME, PRODUCT_VERSION, RABBITMQ_VERSION};
 use super::policies::PolicyDefinition;
-use super::queues::{QueueDefinition, is_shown};
+use super::queues::QueueDefinition;
 use super::users::UserDefinition;
 use super::vhosts::{MAX_CHANNELS, VhostDefinition, limits_of};
 use crate::catalog::{Catalog, Permission, VhostId};
@@ -80,9 +80,7 @@ impl Definitions {
                 }
             }
         }
-        for queue in
-            catalog.queues().filter(|queue| is_shown(queue) && is_chosen(queue.vhost) && queue.spec.owner.is_none())
-        {
+        for queue in catalog.queues().filter(|queue| is_chosen(queue.vhost) && queue.spec.owner.is_none()) {
             all.queues.push(QueueDefinition::of(&queue.spec));
             all.bindings.extend(catalog.bindings_to_queue(queue).map(BindingDefinition::of));
         }

@@ -42,7 +42,7 @@ pub(super) async fn of_connections(broker: &Handle) -> Vec<ConnectionReport> {
 /// The sum over the queues of some virtual hosts.
 pub(super) async fn of_scope(call: &Call, scope: &Scope) -> Totals {
     let ids: Vec<_> =
-        call.broker.catalog().queues().filter(|queue| scope.contains(&queue.vhost)).map(|queue| queue.id).collect();
+        call.broker.catalog().all_queues().filter(|queue| scope.contains(&queue.vhost)).map(|queue| queue.id).collect();
     let mut totals = Totals::default();
     of_queues(&call.broker, &ids).await.iter().flatten().for_each(|report| totals.add(report));
     totals

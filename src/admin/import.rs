@@ -112,12 +112,7 @@ impl Plan {
             .chain(vhosts().map(|spec| Change::PutVhost(unlimited(spec).into())))
             .chain(current.users().cloned().map(Change::PutUser))
             .chain(current.exchanges().map(|exchange| Change::DeclareExchange(exchange.spec.clone())))
-            .chain(
-                current
-                    .queues()
-                    .filter(|queue| !queue.spec.is_hidden())
-                    .map(|queue| Change::DeclareQueue(queue.spec.clone())),
-            )
+            .chain(current.queues().map(|queue| Change::DeclareQueue(queue.spec.clone())))
             .chain(vhosts().cloned().map(Change::PutVhost));
         let scratch = Catalog::new(current.shards(), 0, current.quotas(), &[Change::All(existing.collect())]);
         Self { scratch, changes: Vec::new(), notes: Vec::new(), left_out: HashSet::default() }

@@ -13,7 +13,7 @@ use super::access::Role;
 use super::call::{Call, found, reply};
 use super::failure::{Answer, Failure};
 use super::figures::{self, Totals, put_reading};
-use super::{Service, connections, queues};
+use super::{Service, connections};
 use crate::connection::Transport;
 use crate::model::{Reading, ShardCounter, ShardId};
 use crate::runtime::ProcessUsage;
@@ -103,7 +103,7 @@ pub(super) async fn overview(call: Call) -> Answer {
     let sees_all = call.is(Role::Monitoring);
     let (scope, queues, exchanges) = call.read(|catalog| {
         let scope = if sees_all { catalog.vhosts().collect() } else { call.scope(catalog)? };
-        let queues = catalog.queues().filter(|queue| scope.contains(&queue.vhost) && queues::is_shown(queue)).count();
+        let queues = catalog.queues().filter(|queue| scope.contains(&queue.vhost)).count();
         let exchanges = catalog.exchanges().filter(|exchange| scope.contains(&exchange.vhost)).count();
         Ok((scope, queues, exchanges))
     })?;

@@ -36,14 +36,9 @@ impl QueueDefinition {
     }
 }
 
-/// Direct reply-to and delays work by queues that nobody has declared.
-pub(super) fn is_shown(queue: &QueueEntry) -> bool {
-    !queue.spec.is_hidden()
-}
-
 /// The queue in the path.
 pub(super) fn find<'c>(call: &Call, catalog: &'c Catalog) -> Answer<&'c QueueEntry> {
-    found(catalog.queue_named(call.vhost(catalog)?, &call.target.name).filter(|queue| is_shown(queue)))
+    found(catalog.queue_named(call.vhost(catalog)?, &call.target.name).filter(|queue| !queue.spec.is_hidden()))
 }
 
 #[derive(Serialize)]
@@ -105,7 +100,7 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
 pub(super) async fn list(call: Call) -> Answer {
     let (ids, page) = call.read(|catalog| {
         let scope = call.scope(catalog)?;
-        let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost) && is_shown(queue));
+        let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost));
         let mut queues: Vec<_> = shown.map(|queue| (&*queue.spec.vhost, &*queue.spec.name, queue.id)).collect();
         let page = call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?;
         Ok((queues.iter().map(|queue| queue.2).collect::<Vec<_>>(), page))

@@ -5,10 +5,10 @@ use serde_json::json;
 
 use super::bindings::Kind;
 use super::call::{Call, found, reply};
+use super::exchanges;
 use super::failure::{Answer, Failure};
 use super::json::{Name, object};
 use super::messages::PropertiesView;
-use super::{exchanges, queues};
 use crate::amqp::{TableBuf, Value};
 use crate::catalog::{COPY_HEADERS, Catalog, Destination, Hop, Router, carbon_copies};
 use crate::limits::{CARBON_COPIES_MAX, MATCH_STEPS_MAX};
@@ -30,7 +30,7 @@ struct HopView {
 }
 
 fn queue_name(catalog: &Catalog, id: QueueId) -> Option<Name> {
-    catalog.queue(id).filter(|queue| queues::is_shown(queue)).map(|queue| Name::from(&queue.spec.name))
+    catalog.queue(id).filter(|queue| !queue.spec.is_hidden()).map(|queue| Name::from(&queue.spec.name))
 }
 
 fn view(catalog: &Catalog, hop: Hop) -> Option<HopView> {

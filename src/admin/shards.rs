@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::call::Call;
 use super::failure::Answer;
+use super::figures;
 use super::json::Name;
-use super::{figures, queues};
 use crate::model::{QueueCounter, QueueId, ShardCounter, ShardId};
 use crate::queue::QueueReport;
 use crate::shard::Shard;
@@ -70,7 +70,7 @@ pub(super) async fn list(call: Call) -> Answer {
     let mut by_shard = vec![Vec::new(); call.broker.facts.cpus.len()];
     call.read(|catalog| {
         let scope = call.scope(catalog)?;
-        let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost) && queues::is_shown(queue));
+        let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost));
         shown.for_each(|queue| by_shard[queue.id.shard.index()].push(queue.id));
         Ok(())
     })?;

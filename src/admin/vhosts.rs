@@ -97,7 +97,7 @@ async fn views(call: &Call, vhosts: &[VhostId]) -> Vec<VhostView> {
     let (homes, ids): (Vec<_>, Vec<_>) = call
         .broker
         .catalog()
-        .queues()
+        .all_queues()
         .filter(|queue| scope.contains(&queue.vhost))
         .map(|queue| (queue.vhost, queue.id))
         .unzip();

@@ -94,7 +94,12 @@ impl Catalog {
         self.queues.get(id.slot as usize).filter(|entry| entry.id == id)
     }
 
+    /// Those that clients have declared.
     pub fn queues(&self) -> impl Iterator<Item = &QueueEntry> {
+        self.all_queues().filter(|queue| !queue.spec.is_hidden())
+    }
+
+    pub fn all_queues(&self) -> impl Iterator<Item = &QueueEntry> {
         self.queues.iter().map(|(_, entry)| entry)
     }
 

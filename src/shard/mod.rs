@@ -165,7 +165,7 @@ impl Shard {
     pub fn new(seed: Seed, now: Millis) -> Self {
         let catalog = seed.catalog();
         let Seed { id, shards, budget, recovered: Recovered { store, queues: mut stored, .. }, secret, .. } = seed;
-        let own: Vec<_> = catalog.queues().map(|queue| queue.id).filter(|queue| queue.shard == id).collect();
+        let own: Vec<_> = catalog.all_queues().map(|queue| queue.id).filter(|queue| queue.shard == id).collect();
         let mut shard = Self {
             id,
             connections: Connections::default(),

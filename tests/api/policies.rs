@@ -27,6 +27,31 @@ fn policies_reach_a_live_queue_and_leave_it_again() {
 }
 
 #[test]
+fn policies_give_retries_to_a_live_queue_and_an_age_to_a_stream() {
+    with_api(|broker, api| {
+        let channel = broker.channel();
+        let queue = channel.queue("work");
+        api.put("queues/%2F/log", json!({ "durable": true, "arguments": { "x-queue-type": "stream" } }));
+        let incomplete = json!({ "pattern": "", "definition": { "delayed-retry-type": "all" } });
+        assert_eq!(api.status("PUT", "policies/%2F/p", incomplete), 400);
+        let retries = json!({ "delayed-retry-type": "all", "delayed-retry-min": 600_000, "delivery-limit": 5 });
+        api.put("policies/%2F/p", json!({ "pattern": "", "apply-to": "classic_queues", "definition": retries }));
+        api.put("policies/%2F/s", json!({ "pattern": "", "apply-to": "streams", "definition": { "max-age": "1s" } }));
+
+        channel.send(&queue, ["waits"]);
+        channel.requeue(channel.get(&queue).tag);
+        assert_eq!(channel.ready(&queue), 0);
+        assert_eq!(
+            api.get(&format!("queues/%2F/{queue}?columns=messages,messages_delayed,delivery_limit")),
+            json!({ "messages": 1, "messages_delayed": 1, "delivery_limit": 5 })
+        );
+        channel.send("log", ["ages"]);
+        channel.await_ready("log", 0);
+        assert_eq!(api.status("POST", "queues/%2F/log/move", json!({ "to": queue })), 400);
+    });
+}
+
+#[test]
 fn a_policy_gives_a_live_exchange_an_alternate() {
     with_api(|broker, api| {
         let channel = broker.channel();

@@ -156,6 +156,9 @@ fn each_queue_has_its_series_whatever_its_name() {
     raw.declare(odd).unwrap();
     (0..3).for_each(|_| raw.publish(to_queue(odd), b"12345"));
     raw.get(odd);
+    // Its hidden queue has no series.
+    let delayed = serde_json::json!({ "type": "x-delayed-message", "arguments": { "x-delayed-type": "direct" } });
+    server.put("exchanges/two%0Alines/later", delayed);
 
     let scrape = Scrape::of(&server, "/metrics/per-object");
     assert_eq!(scrape.series("rabbitmq_queue_messages_ready").len(), MANY + 1);
