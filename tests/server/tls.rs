@@ -242,3 +242,19 @@ fn unusable_files_are_named_at_the_start() {
         "--tls-client-ca",
     );
 }
+
+#[test]
+fn the_command_line_checks_the_broker_and_shows_its_own_certificate() {
+    let authority = Authority::new("ours");
+    let server =
+        authority.server(&["--https-listen=127.0.0.1:0", "--tls-client-ca=ca.pem", "--tls-require-client-cert"]);
+    let (certificate, key) = authority.issue("operator");
+    server.file("identity.pem", key.serialize_pem() + &certificate.pem());
+    server.file("other.pem", Authority::new("theirs").0.pem());
+    let port = server.address("listening for HTTPS").port();
+    let status = |flags: &str| server.run(&format!("status --url https://localhost:{port} {flags}"));
+    assert_says(&status("--ca-file ca.pem --identity-file identity.pem").text(), "https 127.0.0.1");
+    status("--ca-file other.pem --identity-file identity.pem").fails(3, "UnknownIssuer");
+    status("--ca-file ca.pem").fails(3, "no answer");
+    status("--ca-file key.pem").fails(1, "key.pem: it holds no certificate");
+}
