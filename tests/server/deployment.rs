@@ -68,3 +68,32 @@ fn a_broker_without_http_is_set_up_all_the_same() {
     server.fill("q", 1);
     assert_eq!(server.connect("guest", "/").get("q").body(), b"0");
 }
+
+/// By the calls' names alone. Some exist only on this architecture, and seccompiler refuses those elsewhere.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn the_broker_and_its_commands_work_under_the_seccomp_profile() {
+    let profile: serde_json::Value = serde_json::from_str(include_str!("../../deploy/seccomp.json")).unwrap();
+    let names = profile["syscalls"].as_array().unwrap().iter().flat_map(|group| group["names"].as_array().unwrap());
+    let names: std::collections::HashSet<_> = names.collect();
+    let rules: Vec<_> = names.iter().map(|name| json!({ "syscall": name })).collect();
+    let refusal = json!({ "errno": profile["defaultErrnoRet"] });
+    let filters = json!({ "all": { "mismatch_action": refusal, "match_action": "allow", "filter": rules } });
+    let programs = seccompiler::compile_from_json(filters.to_string().as_bytes(), seccompiler::TargetArch::x86_64);
+
+    let mut server = Server::stopped();
+    let confined = || {
+        seccompiler::apply_filter(&programs.unwrap()["all"]).unwrap();
+        server.restart();
+        server.fill("q", 100);
+        server.run_with_input("users add ann --new-password-file /dev/stdin", "secret").text();
+        server.restart();
+        assert_eq!(server.json("status")["ready"], 100);
+        assert!(server.accepts("ann", "secret"));
+        server.run_all(&["queues delete q --yes"]);
+        let log = server.stop();
+        assert!(!log.contains("not implemented") && !log.contains("ERROR"), "{log}");
+    };
+    // What a thread starts inherits its filter, so this is one that no other test runs on.
+    std::thread::scope(|scope| scope.spawn(confined).join().unwrap());
+}
