@@ -50,14 +50,15 @@ fn sample() -> Value {
 fn an_import_names_what_has_no_effect() {
     with_api(|broker, api| {
         let notes = api.post("definitions", sample())["without_effect"].clone();
-        assert_eq!(notes.as_array().unwrap().len(), 7, "{notes}");
-        for word in ["topic permission", "shovel", "'ha-mode'", "queue 'log'", "'x-random'", "from 'odd' to 'q'"] {
+        assert_eq!(notes.as_array().unwrap().len(), 5, "{notes}");
+        for word in ["topic permission", "shovel", "'ha-mode'", "'x-random'", "from 'odd' to 'q'"] {
             assert!(notes.to_string().contains(word), "{word} in {notes}");
             crate::support::eventually(true, || broker.process().log().concat().contains(word));
         }
         assert!(!broker.process().log().concat().contains("secret"));
         let queue = api.get("queues/v/q");
         assert_eq!(queue["type"], "quorum");
+        assert_eq!(api.get("queues/v/log")["type"], "stream");
         assert_eq!(queue["effective_policy_definition"], json!({ "expires": 99999, "max-length": 5 }));
 
         let changed = api.post("definitions/v", json!({ "exchanges": [{ "name": "x", "type": "fanout" }] }));
