@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::process::Signal;
@@ -10,7 +11,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned, SupportedProtocolVersion};
 use shardmq::amqp::PROTOCOL_HEADER;
 use shardmq::amqp::method::*;
-use shardmq::limits::MIB;
+use shardmq::limits::{HANDSHAKE_TIMEOUT_MS, MIB};
 
 use crate::client::{Client, refused};
 use crate::server::{EVERYTHING, SHARDS, Server, assert_says, refusal_to_start};
@@ -210,6 +211,22 @@ fn plain_text_on_the_tls_port_gets_an_alert_and_a_line_in_the_log() {
     assert_eq!(plain.remaining_bytes().first(), Some(&ALERT));
     assert_says(server.await_event("closing a connection whose TLS has failed")["peer"].as_str().unwrap(), "127.0.0.1");
     assert_eq!(authority.guest(&server).sync(), Ok(()));
+}
+
+#[test]
+fn the_goodbye_of_tls_ends_a_connection_whose_socket_stays_open() {
+    let authority = Authority::new("ours");
+    let server = authority.server(&[]);
+    for version in [&TLS12, &TLS13] {
+        let mut client = authority.client(version, None);
+        let mut socket = TcpStream::connect(server.address("listening for TLS")).unwrap();
+        // Less than the time that a handshake may take.
+        socket.set_read_timeout(Some(Duration::from_millis(HANDSHAKE_TIMEOUT_MS / 2))).unwrap();
+        client.complete_io(&mut socket).unwrap();
+        client.send_close_notify();
+        client.write_tls(&mut socket).unwrap();
+        assert_eq!(StreamOwned::new(client, socket).read(&mut [0]).unwrap(), 0);
+    }
 }
 
 #[test]
