@@ -117,7 +117,7 @@ impl<'a> Life<'a> {
                 self.work(machine, 100)?;
             }
         }
-        if !self.disk.is_failing() && self.random.chance(40) {
+        if !self.disk.is_failing() && self.random.chance(50) {
             self.check_progress(machine)?;
             self.work(machine, 50)?;
         }

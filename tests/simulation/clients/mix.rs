@@ -87,6 +87,8 @@ pub struct Mix {
     pub pipeline: usize,
     pub actions_per_step: usize,
     pub burst: usize,
+    /// How many consumers a channel tries to keep.
+    pub consumers: usize,
     /// One body in twenty is up to this long, and the others up to `usual_bytes`.
     pub rare_bytes: usize,
     pub usual_bytes: usize,
@@ -116,6 +118,7 @@ impl Mix {
             channels: random.usize(1..=3),
             pipeline: random.pick(&[1, 2, 6]),
             actions_per_step: random.pick(&[1, 2, 4]),
+            consumers: random.pick(&[0, 1, 1, 2]),
             burst: random.pick(if is_large { &[4, 30] } else { &[1, 4] }),
             rare_bytes: random.pick(if is_large {
                 &[80 * KIB, 700 * KIB]

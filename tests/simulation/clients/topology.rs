@@ -106,7 +106,7 @@ impl Queue {
             [Lifetime::Transient, Lifetime::Transient, Lifetime::AutoDelete, Lifetime::Exclusive, Lifetime::Leased];
         let lifetime = random.maybe(25, &brief).filter(|_| kind == Kind::Classic).unwrap_or(Lifetime::Durable);
         let graveyard =
-            (takes_away && number + 1 < count && random.bool()).then(|| QueueId(random.usize(number + 1..count)));
+            (takes_away && number + 1 < count && random.chance(70)).then(|| QueueId(random.usize(number + 1..count)));
         Self {
             // The last part scatters the queues over the shards anew for each seed.
             name: format!("q{number}-{}", random.u8(..)),

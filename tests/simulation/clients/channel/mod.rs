@@ -141,7 +141,8 @@ impl Channel {
         if self.is_closing || (may_ask && context.random.chance(30) && self.repair(context)) {
             return;
         }
-        match action {
+        let lacks_consumers = self.consumers.len() < context.mix.consumers && context.random.chance(30);
+        match if lacks_consumers { Action::Consume } else { action } {
             Action::Publish => self.publish_some(queue, context),
             Action::Settle => self.settle_some(context),
             _ if !may_ask => {}

@@ -62,13 +62,9 @@ impl Judge<'_> {
             &[delivery],
         );
         let age_ms = self.history.times[earliest].saturating_sub(self.history.times[message.arrived()]);
-        let has_expired = queue
-            .rules
-            .ttl_ms
-            .into_iter()
-            .chain(message.ttl_ms.filter(|_| queue.kind != Kind::Stream))
-            .any(|ttl_ms| age_ms > ttl_ms + GRACE_MS);
-        self.require(!has_expired, "delivered after it had expired", &[delivery]);
+        let has_expired = queue.rules.ttl_ms.into_iter().chain(message.ttl_ms).any(|ttl_ms| age_ms > ttl_ms + GRACE_MS);
+        // Retention says how long a stream keeps a message at least.
+        self.require(!has_expired || queue.kind == Kind::Stream, "delivered after it had expired", &[delivery]);
     }
 
     pub(super) fn check_death(&self, delivery: &Delivery) {

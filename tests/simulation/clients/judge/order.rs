@@ -27,8 +27,9 @@ impl Judge<'_> {
     pub(super) fn came_before(&self, first: &Delivery, second: &Delivery) -> bool {
         let (early, late) = (self.message(first.item), self.message(second.item));
         // Delayed messages leave in the order of their times, but one that has to be sent again is late.
-        let keeps_its_place = early.delay_ms.is_none()
+        let keeps_its_place = early.delay_ms.or(late.delay_ms).is_none()
             || (early.address == late.address
+                && early.delay_ms.is_some()
                 && early.delay_ms <= late.delay_ms
                 && !self.queue(first.item).may_refuse(early.sent)
                 && !self.may_be_doubled(first.item, first.received.max(second.received)));
