@@ -176,7 +176,7 @@ impl Store {
 
     /// Starts the next commit if it is due. Returns it if it has failed at once.
     pub fn poll_commit(&mut self, now: Millis) -> Option<Durability> {
-        if self.committing.is_some() || (now < self.commit_at && self.pending_bytes < LOG_BACKLOG_BYTES / 8) {
+        if !self.may_commit() || (now < self.commit_at && self.pending_bytes < LOG_BACKLOG_BYTES / 8) {
             return None;
         }
         self.commit_at = NEVER;
@@ -336,6 +336,7 @@ impl Store {
                 if in_doubt {
                     self.segments.insert(id, Segment { hold: Arc::new(id), bytes: 0, in_doubt });
                 }
+                self.log_failed |= self.lost.is_some();
                 self.removals.extend(removals);
                 self.reclaim_at = now + RECLAIM_MS;
                 None
@@ -426,7 +427,7 @@ impl Store {
         let idle = self.committing.is_none();
         let due = [
             (true, self.count_holds_at),
-            (idle, self.commit_at),
+            (self.may_commit(), self.commit_at),
             (idle && matches!(self.checkpointing, Checkpointing::Idle), self.reclaim_at),
             (!self.loads.is_empty() && self.loading == 0, self.load_at),
             (!self.definitions.is_empty() && !self.defining, self.define_at),
@@ -441,6 +442,13 @@ impl Store {
             self.want_reclaim(now);
         }
         self.count_holds_at = if holds > 0 { now + RECLAIM_MS } else { NEVER };
+    }
+
+    /// A new log waits for the checkpoint that makes up for a lost commit, and fails with it. Otherwise
+    /// a crash could keep later messages without those before them, and leave a gap in a stream.
+    fn may_commit(&self) -> bool {
+        let awaits_checkpoint = self.lost.is_some() && !matches!(self.checkpointing, Checkpointing::Idle);
+        self.committing.is_none() && (self.log_failed || !awaits_checkpoint)
     }
 
     fn log_is_full(&self) -> bool {

@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 use shardmq::amqp::method::*;
+use shardmq::amqp::{Properties, TableBuf, Value};
 use shardmq::limits::KIB;
 use shardmq::model::ShardId;
 
-use crate::clients::{Auditor, Network};
+use crate::clients::{Auditor, Link, Network};
 use crate::life::assert_no_damage;
 use crate::machine::{FakeDisk, Machine, Setup};
 
@@ -148,5 +149,41 @@ fn a_message_larger_than_the_cache_reaches_a_consumer_that_needs_grants() {
         client.ask(BasicQos { prefetch_count: 1, global: true, prefetch_size: 0 }).unwrap();
         client.ask(BasicConsume { queue: QUEUE, ..Default::default() }).unwrap();
         assert_eq!(client.receive().unwrap().body.len(), 70 * KIB);
+    }
+}
+
+#[test]
+fn a_crash_after_a_failed_write_leaves_no_gap_in_a_stream() {
+    for seed in 0..10 {
+        let disk = &FakeDisk::new(Rng::with_seed(seed), None);
+        let mut machine =
+            Machine::boot(disk, Setup { disk_ms: 5, ..Setup::prompt(1) }, 0, Rng::with_seed(seed)).unwrap();
+        let (link, kind) =
+            (Link::open(machine.connect().unwrap(), 1), TableBuf::default().with("x-queue-type", "stream"));
+        link.send(1, QueueDeclare { queue: QUEUE, durable: true, arguments: kind.as_table(), ..Default::default() });
+        link.send(1, ConfirmSelect::default());
+        for step in 0..100 {
+            if step == 40 {
+                disk.fail(100);
+            } else if disk.failures() > 0 {
+                disk.fail(0);
+                disk.fail_index();
+            }
+            let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
+            link.publish(1, publish, &Properties::default(), b"event");
+            machine.step().unwrap();
+        }
+        lose_power(disk);
+
+        let mut machine = start(disk, 1);
+        let (length, first) = (count(&mut machine).unwrap(), TableBuf::default().with("x-stream-offset", "first"));
+        let mut reader = Auditor::connect(&mut machine).unwrap();
+        reader.ask(BasicQos { prefetch_count: 100, ..Default::default() }).unwrap();
+        reader.ask(BasicConsume { queue: QUEUE, arguments: first.as_table(), ..Default::default() }).unwrap();
+        assert!(length > 0);
+        for offset in 0..length {
+            let message = reader.receive().unwrap();
+            assert_eq!(message.properties().headers.unwrap().get("x-stream-offset"), Some(Value::I64(offset.into())));
+        }
     }
 }
