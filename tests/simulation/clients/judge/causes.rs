@@ -83,7 +83,8 @@ impl Judge<'_> {
         };
         self.require(has_cause, "dead-lettered without cause", &[delivery]);
         for acked in was_settled(Verdict::Ack).filter(|it| self.proof_of_settlement(it).is_some()) {
-            let may_repeat = self.history.was_troubled(released, delivery.received.max(acked.received));
+            let by = delivery.received.max(acked.received);
+            let may_repeat = self.history.was_troubled(released, by) || self.may_be_doubled(ancestor, by);
             self.require(may_repeat, "both acknowledged and dead-lettered", &[acked, delivery]);
         }
     }

@@ -125,10 +125,16 @@ impl<'h> Judge<'h> {
         queue.lifetime.is_durable() && (self.message(item).is_persistent || queue.kind != Kind::Classic)
     }
 
-    /// What goes from queue to queue is sent again if a crash or a failed write has hidden that it arrived.
+    /// What goes from queue to queue is sent again if a crash or a failed write has hidden that it arrived,
+    /// or if the broker stops while another of its targets is full.
     fn may_be_doubled(&self, item: Item, by: Tick) -> bool {
         let message = self.message(item);
+        let awaits_a_target = || {
+            let mut targets = self.targets(message).into_keys().map(|queue| &self.history.topology.queues[queue]);
+            self.history.has_restarted(message.released, by) && targets.any(|queue| queue.may_refuse(message.sent))
+        };
         (item.deaths != 0 || message.delay_ms.is_some()) && self.history.was_troubled(message.released, by)
+            || (message.delay_ms.is_some() && awaits_a_target())
     }
 
     /// Whether both were from the same queue, and not from one that has taken its name.

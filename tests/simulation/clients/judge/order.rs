@@ -33,7 +33,8 @@ impl Judge<'_> {
                 && early.delay_ms <= late.delay_ms
                 && !self.queue(first.item).may_refuse(early.sent)
                 && !self.may_be_doubled(first.item, first.received.max(second.received)));
-        let was_sent_before = early.channel == late.channel && early.id < late.id && keeps_its_place;
+        let was_sent_before =
+            early.channel == late.channel && early.id < late.id && second.item.deaths == 0 && keeps_its_place;
         first.item.deaths == 0 && (was_sent_before || early.arrived() < late.released)
     }
 

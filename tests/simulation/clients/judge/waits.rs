@@ -17,7 +17,8 @@ impl Judge<'_> {
         for &[first, second] in deliveries.array_windows() {
             let (returned, is_later) = (self.held_until(first), self.held_until(second) > first.received);
             // A crash forgets a wait that hadn't reached the disk.
-            if is_later && !self.history.was_troubled(self.message(first.item).released, second.received) {
+            let may_forget = self.history.was_troubled(self.message(first.item).released, second.received);
+            if is_later && !may_forget && !self.may_be_doubled(first.item, second.received) {
                 let has_waited = least_ms <= Some(self.history.elapsed_ms(returned, second.received));
                 self.require(has_waited, "retried before its back-off was over", &[first, second]);
             }
