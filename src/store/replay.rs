@@ -1,7 +1,8 @@
 //! Reading a shard's write-ahead log after a crash.
 //!
 //! A commit starts only when the one before it is synced. So a gap with a commit after it is
-//! damage, and a gap with none after it is a write that the crash tore.
+//! damage, and a gap with none after it is a write that the crash tore. That is cut at the
+//! gap, so that no message comes back without those before it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -26,15 +27,18 @@ pub(super) fn read_log(
     mut visit: impl FnMut(Entry<'_>),
 ) -> io::Result<Vec<(Damage, Vec<u8>)>> {
     let mut damage = Vec::new();
-    let mut buffer = AlignedBuffer::default();
-    for id in [log.first, FileId { serial: log.first.serial + 1, ..log.first }] {
+    let mut buffers: [AlignedBuffer; 2] = Default::default();
+    let mut beyond_gap = Vec::new();
+    for (id, buffer) in [log.first, FileId { serial: log.first.serial + 1, ..log.first }].into_iter().zip(&mut buffers)
+    {
         let (file, marker) = (FileName::log(id), secret.marker(id));
         let Some(&length) = files.get(&file).filter(|_| !log.closed) else { continue };
-        let bytes = disk.read(file, 0, length as usize, &mut buffer)?;
+        let bytes = disk.read(file, 0, length as usize, buffer)?;
         let mut gaps: Vec<Range<usize>> = Vec::new();
         let mut end = FILE_HEADER_BYTES;
         for (place, entry) in scan(bytes, marker) {
             if entry.kind == Kind::Commit {
+                beyond_gap.drain(..).for_each(&mut visit);
                 // Between the previous commit's end and this one there is only padding.
                 gaps.push(end..entry.sequence as usize);
                 for gap in gaps.drain(..).filter(|gap| !gap.is_empty()) {
@@ -42,7 +46,7 @@ pub(super) fn read_log(
                 }
             } else {
                 gaps.extend((place.start > end).then_some(end..place.start));
-                visit(entry);
+                if gaps.is_empty() && beyond_gap.is_empty() { visit(entry) } else { beyond_gap.push(entry) }
             }
             end = place.end;
         }

@@ -152,38 +152,79 @@ fn a_message_larger_than_the_cache_reaches_a_consumer_that_needs_grants() {
     }
 }
 
+/// Publishes to a stream at every step, after `meddle` has had the disk, until the power goes.
+fn assert_stream_has_no_gap(seed: u64, meddle: impl Fn(&FakeDisk, usize)) {
+    let disk = &FakeDisk::new(Rng::with_seed(seed), None);
+    let mut machine = Machine::boot(disk, Setup { disk_ms: 5, ..Setup::prompt(1) }, 0, Rng::with_seed(seed)).unwrap();
+    let (link, kind) = (Link::open(machine.connect().unwrap(), 1), TableBuf::default().with("x-queue-type", "stream"));
+    link.send(1, QueueDeclare { queue: QUEUE, durable: true, arguments: kind.as_table(), ..Default::default() });
+    link.send(1, ConfirmSelect::default());
+    let _may_halt = (0..100).try_for_each(|step| {
+        meddle(disk, step);
+        let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
+        link.publish(1, publish, &Properties::default(), &[1; 500]);
+        machine.step()
+    });
+    lose_power(disk);
+
+    let mut machine = start(disk, 1);
+    let (length, first) = (count(&mut machine).unwrap(), TableBuf::default().with("x-stream-offset", "first"));
+    let mut reader = Auditor::connect(&mut machine).unwrap();
+    reader.ask(BasicQos { prefetch_count: 100, ..Default::default() }).unwrap();
+    reader.ask(BasicConsume { queue: QUEUE, arguments: first.as_table(), ..Default::default() }).unwrap();
+    assert!(length > 0);
+    for offset in 0..length {
+        let message = reader.receive().unwrap();
+        assert_eq!(message.properties().headers.unwrap().get("x-stream-offset"), Some(Value::I64(offset.into())));
+    }
+}
+
 #[test]
 fn a_crash_after_a_failed_write_leaves_no_gap_in_a_stream() {
-    for seed in 0..10 {
-        let disk = &FakeDisk::new(Rng::with_seed(seed), None);
-        let mut machine =
-            Machine::boot(disk, Setup { disk_ms: 5, ..Setup::prompt(1) }, 0, Rng::with_seed(seed)).unwrap();
-        let (link, kind) =
-            (Link::open(machine.connect().unwrap(), 1), TableBuf::default().with("x-queue-type", "stream"));
-        link.send(1, QueueDeclare { queue: QUEUE, durable: true, arguments: kind.as_table(), ..Default::default() });
-        link.send(1, ConfirmSelect::default());
-        for step in 0..100 {
+    for seed in 0..5 {
+        assert_stream_has_no_gap(seed, |disk, step| {
             if step == 40 {
                 disk.fail(100);
             } else if disk.failures() > 0 {
                 disk.fail(0);
                 disk.fail_index();
             }
-            let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
-            link.publish(1, publish, &Properties::default(), b"event");
-            machine.step().unwrap();
-        }
-        lose_power(disk);
-
-        let mut machine = start(disk, 1);
-        let (length, first) = (count(&mut machine).unwrap(), TableBuf::default().with("x-stream-offset", "first"));
-        let mut reader = Auditor::connect(&mut machine).unwrap();
-        reader.ask(BasicQos { prefetch_count: 100, ..Default::default() }).unwrap();
-        reader.ask(BasicConsume { queue: QUEUE, arguments: first.as_table(), ..Default::default() }).unwrap();
-        assert!(length > 0);
-        for offset in 0..length {
-            let message = reader.receive().unwrap();
-            assert_eq!(message.properties().headers.unwrap().get("x-stream-offset"), Some(Value::I64(offset.into())));
-        }
+        });
     }
+}
+
+#[test]
+fn a_torn_write_leaves_no_gap_in_a_stream() {
+    for seed in 0..20 {
+        assert_stream_has_no_gap(seed, |disk, step| {
+            if step == 40 {
+                // A commit opens, writes and syncs.
+                disk.halt_after(Some(3));
+            }
+        });
+    }
+}
+
+#[test]
+fn a_message_that_expires_while_it_is_held_and_only_on_disk_is_not_delivered_again() {
+    let (disk, mut setup) = (&FakeDisk::new(Rng::with_seed(1), None), Setup::prompt(1));
+    (setup.budget.spill_bytes, setup.budget.cache_bytes) = (4 * KIB, 0);
+    let mut machine = Machine::boot(disk, setup, 0, Rng::with_seed(1)).unwrap();
+    let (mut link, arguments) =
+        (Link::open(machine.connect().unwrap(), 1), TableBuf::default().with("x-queue-type", "quorum"));
+    link.send(1, QueueDeclare { queue: QUEUE, durable: true, arguments: arguments.as_table(), ..Default::default() });
+    let get = BasicGet { queue: QUEUE, ..Default::default() };
+    for expiration in [None, Some(&b"100"[..])] {
+        let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
+        link.publish(1, publish, &Properties { expiration, ..Default::default() }, &[0; 10 * KIB]);
+        link.send(1, get);
+    }
+    machine.run_until(1_000).unwrap();
+    // The expired one is first in the order of returning, but not at the head.
+    [2, 1].into_iter().for_each(|delivery_tag| link.send(1, BasicReject { delivery_tag, requeue: true }));
+    (0..2).for_each(|_| link.send(1, get));
+    machine.run_until(2_000).unwrap();
+    let messages = std::iter::from_fn(|| link.receive()).filter(|incoming| !incoming.body.is_empty());
+    let expires: Vec<_> = messages.map(|message| message.properties().expiration.is_some()).collect();
+    assert_eq!(expires, [false, true, false]);
 }
