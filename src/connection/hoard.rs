@@ -25,6 +25,13 @@ impl Hoard {
         self.bytes > HOARD_FLOOR_BYTES
     }
 
+    /// How much room to add to a buffer that has grown to `arrived_bytes`: an announced size reserves
+    /// nothing. Room saves copies but isn't counted, so there is little while others hold much.
+    pub fn spare_bytes(&self, arrived_bytes: usize, commons: &Commons) -> usize {
+        let others_hold_little = commons.hoards.bytes - self.bytes < commons.budget.hoard_bytes / 8;
+        if others_hold_little { 3 * arrived_bytes } else { arrived_bytes / 4 }
+    }
+
     #[inline]
     pub fn deadline(&self) -> Millis {
         self.waits_until.unwrap_or(NEVER)

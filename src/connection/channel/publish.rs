@@ -13,8 +13,6 @@ use crate::model::{ChannelId, Content, QueueId, Record, RecordHead, ShardCounter
 
 /// A head up to this size is small enough to keep on every channel, unaccounted.
 const SMALL_HEAD_BYTES: usize = 2 * KIB;
-/// An announced size reserves nothing: a buffer is at most this many times what has arrived.
-const GROWTH: usize = 4;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Expecting {
@@ -84,7 +82,8 @@ impl Publisher {
         let added = head.len() + part.len();
         session.hoard(added, context.commons)?;
         if self.assembly.capacity() - self.assembly.len() < added {
-            self.assembly.reserve_exact(added + missing_bytes.min((GROWTH - 1) * (self.assembly.len() + added)));
+            let spare_bytes = session.hoard.spare_bytes(self.assembly.len() + added, context.commons);
+            self.assembly.reserve_exact(added + missing_bytes.min(spare_bytes));
         }
         self.assembly.extend_from_slice(head);
         self.assembly.extend_from_slice(part);

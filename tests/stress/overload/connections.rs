@@ -17,7 +17,7 @@ use crate::support::{PATIENCE, eventually};
 
 pub const CASES: &[Case] = &[
     Case { name: "slow-clients", memory_limit_mib: 128, sizes: &[3000], offend: slow_clients },
-    Case { name: "half-sent", memory_limit_mib: 256, sizes: &[30, 300], offend: half_sent },
+    Case { name: "half-sent", memory_limit_mib: 128, sizes: &[30, 300], offend: half_sent },
     Case { name: "connections", memory_limit_mib: 128, sizes: &[2 * OPEN_FILES], offend: too_many },
     Case { name: "http-bodies", memory_limit_mib: 128, sizes: &[20, 200], offend: http_bodies },
 ];
