@@ -168,6 +168,8 @@ pub struct Budget {
     pub declared_bytes: usize,
     /// One of the shard's two log files.
     pub log_bytes: usize,
+    /// Queues that a checkpoint deals with in one turn.
+    pub queues_per_step: usize,
     pub message_bytes: usize,
     pub connections: usize,
 }
@@ -196,6 +198,8 @@ impl Budget {
             upkeep_bytes: (memory / 4).max(4 * MIB),
             declared_bytes: (memory_bytes / 2).max(16 * MIB),
             log_bytes,
+            // About a millisecond's worth.
+            queues_per_step: 1024,
             message_bytes,
             connections: connections / shards,
         }

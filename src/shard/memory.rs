@@ -12,7 +12,7 @@ pub(super) struct Charge {
     /// Bytes that are only in memory, weighted by how unlikely they are to be wanted soon.
     weight: usize,
     unspilled_bytes: usize,
-    cached_bytes: usize,
+    pub cached_bytes: usize,
 }
 
 impl Charge {

@@ -4,6 +4,7 @@
 //! calls [`Shard::run`], and carries out what it then finds (`poll_*`).
 
 mod accounts;
+mod checkpoints;
 mod connections;
 mod errands;
 mod inbox;
@@ -21,6 +22,7 @@ mod transfers;
 use std::collections::VecDeque;
 use std::io;
 
+use self::checkpoints::Progress;
 use self::connections::Connections;
 use self::errands::Errands;
 pub use self::errands::{Intake, Tell};
@@ -151,6 +153,7 @@ pub struct Shard {
     held_batches: VecDeque<Batch>,
     receipts: Receipts,
     transfers: Transfers,
+    checkpoint: Progress,
     errands: Errands,
     sequencer: Option<Sequencer>,
     disk_is_low: bool,
@@ -173,6 +176,7 @@ impl Shard {
             held_batches: VecDeque::new(),
             receipts: Receipts::new(catalog.version()),
             transfers: Transfers::default(),
+            checkpoint: Progress::Idle,
             errands: Errands::default(),
             sequencer: (id == ShardId::SEQUENCER).then(|| Sequencer::new(shards, catalog.version())),
             disk_is_low: false,
@@ -244,6 +248,7 @@ impl Shard {
     pub fn has_work(&self) -> bool {
         self.services.outbox.has_mail_for(self.id)
             || self.queues.has_work()
+            || self.checkpoint.has_work()
             || self.connections.has_news()
             || self.sequencer.as_ref().is_some_and(Sequencer::has_step_due)
     }

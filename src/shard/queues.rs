@@ -113,6 +113,17 @@ impl Queues {
         self.activate_berth(berth).into_iter().for_each(|entry| entry.armed = NEVER);
     }
 
+    /// Visits the queues from one berth on, each for one of `steps`. Returns the next berth, unless all are done.
+    pub fn sweep(&mut self, from: usize, steps: &mut usize, mut visit: impl FnMut(&mut Queue)) -> Option<usize> {
+        for berth in from..self.entries.capacity() {
+            let Some(entry) = self.entries.get_mut(berth) else { continue };
+            let Some(left) = steps.checked_sub(1) else { return Some(berth) };
+            *steps = left;
+            visit(&mut entry.queue);
+        }
+        None
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry> {
         self.entries.iter_mut().map(|(_, entry)| &mut **entry)
     }
@@ -124,6 +135,10 @@ impl Queues {
 }
 
 impl Entry {
+    pub fn has_cache(&self) -> bool {
+        self.charge.cached_bytes > 0
+    }
+
     /// Brings the shard's account of memory up to date with the queue.
     #[inline]
     pub fn recharge(&mut self, memory: &mut Memory) {

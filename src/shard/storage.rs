@@ -1,8 +1,7 @@
 //! Between a shard's queues and its store: starting the disk's jobs, and taking in their results.
 
-use super::{Shard, Stop};
-use crate::queue::SpillOrder;
-use crate::store::{Checkpoint, Done, Durability, Job, Usage};
+use super::Shard;
+use crate::store::{Done, Job};
 
 impl Shard {
     pub fn poll_job(&mut self) -> Option<Job> {
@@ -18,15 +17,7 @@ impl Shard {
             }
             Done::Checkpoint(result) => {
                 let rewritten = store.handle_checkpoint(result, now);
-                if self.services.stop == Stop::Saving {
-                    self.services.stop = Stop::Saved { cleanly: rewritten.is_some() };
-                }
-                for rewritten in rewritten.into_iter().flatten() {
-                    if let Some(entry) = self.queues.activate_stored(rewritten.queue) {
-                        rewritten.damage.iter().for_each(|damage| damage.report(Some(&entry.spec.name)));
-                        entry.queue.handle_rewritten(rewritten);
-                    }
-                }
+                self.handle_checkpointed(rewritten);
             }
             Done::Load(queue, extent, result) => {
                 store.handle_load(result.is_err(), now);
@@ -61,46 +52,17 @@ impl Shard {
         if self.services.memory.wants_eviction() {
             self.evict();
         }
-        let last = self.services.stop == Stop::AllQuiet;
-        let services = &self.services;
-        let failed = if services.stop < Stop::Saving
-            && services.store.checkpoint_is_due(services.memory.wants_spill(), last, services.now)
-        {
-            self.begin_checkpoint(last)
-        } else {
-            self.services.store.poll_commit(self.services.now)
-        };
+        let failed = self.start_checkpoint();
+        self.advance_checkpoint();
+        let failed = failed.or_else(|| self.services.store.poll_commit(self.services.now));
         failed.into_iter().for_each(|commit| self.handle_committed(commit, false));
         self.write_definitions();
-    }
-
-    fn begin_checkpoint(&mut self, last: bool) -> Option<Durability> {
-        let services = &mut self.services;
-        let mut usage = (last || services.store.wants_survey(services.now)).then(Usage::new);
-        if let Some(usage) = &mut usage {
-            self.queues.iter_mut().for_each(|entry| entry.queue.survey(usage));
-        }
-
-        let retry = services.store.last_checkpoint_failed();
-        let tidy_bytes = if retry || last { 0 } else { services.commons.budget.spill_bytes };
-        let mut order = SpillOrder {
-            free_memory: services.memory.wants_spill() && !last,
-            all_states: retry,
-            sparse: usage.iter().flat_map(|usage| services.store.sparse_segments(usage, tidy_bytes as u64)).collect(),
-            merge_bytes: 2 * tidy_bytes,
-        };
-        let mut plan = Checkpoint::default();
-        self.queues.iter_mut().for_each(|entry| entry.queue.plan_checkpoint(&mut order, &mut plan));
-        if last {
-            services.stop = Stop::Saving;
-        }
-        services.store.begin_checkpoint(plan, usage.as_ref(), last, services.now)
     }
 
     fn evict(&mut self) {
         let memory = &mut self.services.memory;
         for keep_heads in [true, false] {
-            for entry in self.queues.iter_mut() {
+            for entry in self.queues.iter_mut().filter(|entry| entry.has_cache()) {
                 if keep_heads || memory.cache_is_over_budget() {
                     entry.queue.evict(keep_heads);
                     entry.recharge(memory);

@@ -48,8 +48,10 @@ impl Segment {
 
 enum Checkpointing {
     Idle,
-    /// Starts when this commit, the last of the old log, has finished.
-    Planned(Durability, Box<CheckpointJob>),
+    /// Each has the last commit of the old log. While the queues are planning: the keys of those deleted before.
+    Planning(Durability, Vec<IndexChange>),
+    /// Starts when the second commit has finished, which has all that happened during the planning.
+    Planned(Durability, Durability, Box<CheckpointJob>),
     Running(Durability, FileId),
 }
 
@@ -262,15 +264,8 @@ impl Store {
         sparse.into_iter().take_while(fits).map(|(_, id, _)| id).collect()
     }
 
-    /// Ends the current log with one more commit, and has the checkpoint follow it. `last` says
-    /// that the shard will log nothing more. Returns that commit if it has failed at once.
-    pub fn begin_checkpoint(
-        &mut self,
-        plan: Checkpoint,
-        usage: Option<&Usage>,
-        last: bool,
-        now: Millis,
-    ) -> Option<Durability> {
+    /// Begins a checkpoint: ends the current log with one more commit, and returns that if it has failed at once.
+    pub fn switch_log(&mut self, surveys: bool, now: Millis) -> Option<Durability> {
         self.commit_at = if self.pending.is_empty() && self.commit_at > 0 { NEVER } else { 0 };
         let failed = self.poll_commit(now);
         if mem::take(&mut self.other_log_free) {
@@ -278,6 +273,19 @@ impl Store {
             self.positions[turn(self.log)].end = 0;
             self.log_failed = false;
         }
+        if surveys {
+            self.reclaim_at = NEVER;
+        }
+        self.checkpointing = Checkpointing::Planning(self.started, mem::take(&mut self.removals));
+        failed
+    }
+
+    /// `last` says that the shard will log nothing more.
+    pub fn write_checkpoint(&mut self, plan: Checkpoint, usage: Option<&Usage>, last: bool, now: Millis) {
+        let Checkpointing::Planning(covered, removals) = mem::replace(&mut self.checkpointing, Checkpointing::Idle)
+        else {
+            unreachable!("the log has been switched");
+        };
         let unused = self
             .segments
             .extract_if(.., |id, segment| usage.is_some_and(|usage| !usage.contains_key(id)) && !segment.in_doubt);
@@ -286,20 +294,17 @@ impl Store {
             reader: self.reader,
             segment: self.next_segment,
             log: LogState { first: self.log, closed: last },
-            removals: mem::take(&mut self.removals),
+            removals,
             plan,
         };
         // Extents that are rewritten now leave garbage for the next round.
         let leaves_garbage = job.plan.rewrites.iter().any(|rewrite| !rewrite.extents.is_empty());
-        if usage.is_some() {
-            self.reclaim_at = NEVER;
-        }
         if leaves_garbage {
             self.want_reclaim(now);
         }
         self.next_segment.serial += 1;
-        self.checkpointing = Checkpointing::Planned(self.started, Box::new(job));
-        failed
+        let after = if self.pending.is_empty() { None } else { self.sync() };
+        self.checkpointing = Checkpointing::Planned(covered, after.unwrap_or(self.started), Box::new(job));
     }
 
     /// Returns the new extents, unless the checkpoint has failed.
@@ -406,11 +411,12 @@ impl Store {
         if let Some(job) = self.jobs.pop_front() {
             return Some(job);
         }
-        if let Checkpointing::Planned(after, job) = &self.checkpointing
-            && (self.committing.is_none() || self.started > *after)
+        // After a loss no commit starts before the checkpoint has finished.
+        if let Checkpointing::Planned(covered, after, job) = &self.checkpointing
+            && (self.started > *after || (self.committing.is_none() && (self.started == *after || self.lost.is_some())))
         {
-            let running = Checkpointing::Running(*after, job.segment);
-            if let Checkpointing::Planned(_, job) = mem::replace(&mut self.checkpointing, running) {
+            let running = Checkpointing::Running(*covered, job.segment);
+            if let Checkpointing::Planned(.., job) = mem::replace(&mut self.checkpointing, running) {
                 return Some(Job::Checkpoint(job));
             }
         }

@@ -8,7 +8,7 @@ use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelClose, ChannelCloseOk, ChannelOpen, ChannelOpenOk};
 use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
 use crate::mail::{Occupant, Outcome, QueueRequest};
-use crate::model::{Return, ShardCounter};
+use crate::model::{QueueId, Return, Seat, ShardCounter};
 
 pub(super) enum Phase {
     Open,
@@ -23,6 +23,23 @@ pub(super) enum Closer {
     Client,
     Broker(Fault),
     Connection,
+}
+
+/// So many consumers of a channel leave at once. Any more go a few at a time, because a connection's
+/// channels all close together, and 100,000 consumers would hold up their shards for a tenth of a second.
+const AT_ONCE: usize = 64;
+const AT_A_TIME: usize = 4;
+
+/// Consumers whose queues have yet to be asked.
+pub(super) struct Seats {
+    left: std::vec::IntoIter<(QueueId, Seat)>,
+    lot: usize,
+}
+
+impl Seats {
+    fn of(all: Vec<(QueueId, Seat)>) -> Self {
+        Self { lot: if all.len() <= AT_ONCE { AT_ONCE } else { AT_A_TIME }, left: all.into_iter() }
+    }
 }
 
 impl Channel {
@@ -98,25 +115,43 @@ impl Channel {
         }
         self.abandon_content(session, context);
         self.undo_transaction(session, context);
-        self.wait(Then::Release, false);
-        for (queue, seat) in self.consumers.seats() {
-            self.ask(queue, QueueRequest::Detach(seat), context);
+        self.detach(Seats::of(self.consumers.seats()), session, context);
+    }
+
+    /// When all are detached, the unacknowledged messages go back.
+    pub(super) fn detach(&mut self, seats: Seats, session: &mut Session, context: &mut Context<'_>) {
+        if seats.left.len() > 0 {
+            self.ask_next(seats, Then::Release, QueueRequest::Detach, context);
+        } else {
+            self.settle_all(Outcome::Requeue(Return::Failed), context);
+            self.ask_next(Seats::of(self.consumers.seats()), Then::FinishClosing, QueueRequest::Cancel, context);
+            self.mark(false, context);
+            self.wait_for_confirms();
         }
         self.keep_closing(session, context);
     }
 
-    pub(super) fn release(&mut self, session: &mut Session, context: &mut Context<'_>) {
-        self.settle_all(Outcome::Requeue(Return::Failed), context);
-        self.wait(Then::FinishClosing, false);
-        for (queue, seat) in self.consumers.seats() {
-            self.ask(queue, QueueRequest::Cancel(seat), context);
+    pub(super) fn cancel_or_finish(&mut self, seats: Seats, session: &mut Session, context: &mut Context<'_>) {
+        if seats.left.len() > 0 {
+            self.ask_next(seats, Then::FinishClosing, QueueRequest::Cancel, context);
+        } else {
+            self.finish_closing(session, context);
         }
-        self.mark(false, context);
-        self.wait_for_confirms();
-        self.keep_closing(session, context);
     }
 
-    pub(super) fn finish_closing(&mut self, session: &mut Session, context: &mut Context<'_>) {
+    fn ask_next(
+        &mut self,
+        mut seats: Seats,
+        then: fn(Seats) -> Then,
+        request: fn(Seat) -> QueueRequest,
+        context: &mut Context<'_>,
+    ) {
+        let lot: Vec<_> = seats.left.by_ref().take(seats.lot).collect();
+        self.wait(then(seats), false);
+        lot.into_iter().for_each(|(queue, seat)| self.ask(queue, request(seat), context));
+    }
+
+    fn finish_closing(&mut self, session: &mut Session, context: &mut Context<'_>) {
         if self.is_counted {
             session.leave(Occupant::Channel, context);
         }

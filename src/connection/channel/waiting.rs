@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::closing::Seats;
 use super::consume::Getting;
 use super::topology::Attempt;
 use super::{Channel, Context, Fault, Session};
@@ -42,8 +43,9 @@ pub(super) enum Then {
     CancelOk(ConsumerId, Arc<str>),
     GetOk(Getting),
     CommitAcks,
-    Release,
-    FinishClosing,
+    /// With the consumers that are still to be detached, or cancelled.
+    Release(Seats),
+    FinishClosing(Seats),
 }
 
 impl Channel {
@@ -148,12 +150,12 @@ impl Channel {
         context: &mut Context<'_>,
     ) -> Result<(), Exception> {
         let reply = match (then, answer) {
-            (Then::Release, _) => {
-                self.release(session, context);
+            (Then::Release(seats), _) => {
+                self.detach(seats, session, context);
                 None
             }
-            (Then::FinishClosing, _) => {
-                self.finish_closing(session, context);
+            (Then::FinishClosing(seats), _) => {
+                self.cancel_or_finish(seats, session, context);
                 None
             }
             (Then::ConsumeOk(consumer, spec), answer) => {
