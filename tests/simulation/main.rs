@@ -31,6 +31,7 @@ fn assert_all_pass(seeds: Range<u64>) {
     let (seeds, failures) = (Mutex::new(seeds), Mutex::new(Vec::new()));
     let work = || {
         for failure in std::iter::from_fn(|| seeds.lock().unwrap().next()).filter_map(|seed| failure(seed, None)) {
+            eprintln!("{failure}");
             failures.lock().unwrap().push(failure);
         }
     };

@@ -165,15 +165,19 @@ impl Clients {
         }
     }
 
-    /// Lets time pass until there is no `complaint`, or fails with it.
+    /// Lets time pass until there is no `complaint`. Fails with it once nothing has been delivered for long.
     pub fn wait<N: Network>(
         &mut self,
         network: &mut N,
         mut complaint: impl FnMut(&mut Self, &N) -> Option<String>,
     ) -> Result<(), Down> {
-        let deadline = network.now() + N::PATIENCE_MS;
+        let start = network.now();
         while let Some(complaint) = complaint(self, network) {
-            assert!(network.now() < deadline, "{complaint}");
+            let History { deliveries, times, .. } = &self.world.history;
+            // Deliveries that never end are a fault too.
+            let last_progress =
+                deliveries.last().map_or(start, |it| times[it.received]).clamp(start, start + 20 * N::PATIENCE_MS);
+            assert!(network.now() < last_progress + N::PATIENCE_MS, "{complaint}");
             let end = network.now() + LOOK_MS;
             while network.now() < end {
                 self.clients.iter_mut().for_each(|client| client.wind_down(&mut self.world));

@@ -13,7 +13,11 @@ use crate::clients::topology::Kind;
 impl Judge<'_> {
     /// Something that should yet come to these consumers, or to the `listening` channels.
     pub fn find_missing(&self, consumers: &[ConsumerId], listening: &BTreeSet<ChannelId>) -> Option<String> {
-        self.history.messages.iter().find_map(|message| {
+        // A full queue that nobody empties holds up the delayed messages for other queues too.
+        let is_consumed = |queue| consumers.iter().any(|&id| self.history.consumers[id].queue == queue);
+        let topology = &self.history.topology;
+        let may_jam = topology.queue_ids().any(|queue| topology.queues[queue].may_refuse(0) && !is_consumed(queue));
+        self.history.messages.iter().filter(|it| it.delay_ms.is_none() || !may_jam).find_map(|message| {
             if let Address::Requester(channel) = message.address {
                 let is_missing = listening.contains(&channel) && message.confirmed() != NEVER && !message.has_come_back;
                 return is_missing.then(|| format!("the reply {message:?} is lost"));
