@@ -13,7 +13,7 @@ use crate::machine::{FakeDisk, Ignored, Machine, Setup};
 use crate::operator::Operator;
 
 /// One seed in so many has more of everything, and bodies that fill the windows of credit.
-const LARGE_SEEDS: u32 = 200;
+const LARGE_SEEDS: u32 = 500;
 const BIRTH_MS: Millis = 1_800_000_000_000;
 const CLOCK_STEP_MAX_MS: Millis = 2_000;
 

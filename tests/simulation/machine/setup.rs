@@ -39,7 +39,7 @@ impl Setup {
         let budget = Budget {
             spill_bytes: size(&[4, 32, 256]),
             cache_bytes: size(&[8, 256]),
-            queues_per_step: if shards % 3 == 0 { prompt.budget.queues_per_step } else { 1 },
+            queues_per_step: if shards.is_multiple_of(3) { prompt.budget.queues_per_step } else { 1 },
             log_bytes: size(&[16, 64, 256]),
             ..prompt.budget
         };

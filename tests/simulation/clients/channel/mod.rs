@@ -225,7 +225,7 @@ impl Channel {
     /// The broker has answered a close that was sent at this tick.
     pub fn handle_closed(&mut self, asked: Tick, history: &mut History) {
         if history.channels[self.id].ended == NEVER {
-            self.note_round_trip(asked, history);
+            self.note_round_trip(self.pending.front().map_or(asked, |&(_, unanswered)| unanswered - 1), history);
             // A connection's close may overtake the answer to the one request that is under way.
             let is_answered = self.pending.len() <= 1 && (self.unanswered.is_empty() || self.mode != Mode::Confirms);
             assert!(is_answered, "{self:?} has closed with answers missing");

@@ -22,16 +22,15 @@ impl Judge<'_> {
                 self.require(earlier.offset == Some(offset), "one message has two offsets", &[earlier, delivery]);
             }
             let has_retention = self.queue(item).rules_since(0).any(|it| it.ttl_ms.is_some() || it.is_limited());
+            // A crash in the middle of a deletion may leave the stream, without its messages.
+            let may_be_emptied = self.queue(item).exists.attempts.iter().any(|it| !it.value && !it.succeeded);
             let may_skip = has_retention || only_group.is_some();
             if let Some(last) = by_reader.insert(delivery.consumer, delivery) {
                 let follows = if may_skip { last.offset < Some(offset) } else { last.offset == offset.checked_sub(1) };
                 self.require(follows && !self.came_before(delivery, last), "read out of order", &[last, delivery]);
             } else {
-                self.require(
-                    may_skip || self.may_start_with(start, delivery),
-                    "read from the wrong place",
-                    &[delivery],
-                );
+                let starts_right = may_skip || may_be_emptied || self.may_start_with(start, delivery);
+                self.require(starts_right, "read from the wrong place", &[delivery]);
             }
         }
     }
