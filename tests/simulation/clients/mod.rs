@@ -183,6 +183,8 @@ impl Clients {
                 self.clients.iter_mut().for_each(|client| client.wind_down(&mut self.world));
                 self.listen(network)?;
             }
+            // The judge goes by the last tick's time, and messages expire also while nothing arrives.
+            self.world.history.tick();
         }
         Ok(())
     }
