@@ -68,8 +68,13 @@ impl Rig {
         let (mut queue, mut services) = (Queue::new(id, StoreId(0), QueueSettings::default(), 0), Services::new());
         let subscribe = |slot| {
             let channel = ConnectionId { shard: SHARD, slot }.channel(1);
-            let consume =
-                Consume { consumer: ConsumerId(slot), prefetch: Prefetch::default(), priority: 0, exclusive: false };
+            let consume = Consume {
+                consumer: ConsumerId(slot),
+                prefetch: Prefetch::default(),
+                priority: 0,
+                exclusive: false,
+                reading: None,
+            };
             let request = QueueRequest::Consume(Box::new(consume));
             match queue.handle_request(channel, request, Resource::queue("/", "bench"), &mut services.context()) {
                 Reply::Now(Answer::Consuming { seat, .. }) => seat,
