@@ -1,4 +1,4 @@
-//! Consumers and `basic.get`: asking queues for messages, and passing them on under delivery tags.
+//! Consumers: asking queues for messages, and passing them on under delivery tags.
 
 use std::sync::Arc;
 
@@ -7,17 +7,15 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 use super::ledger::Source;
-use super::waiting::{Then, clamp};
+use super::waiting::Then;
 use super::{Channel, Context, Phase, Session};
-use crate::amqp::method::{
-    BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver, BasicGet, BasicGetEmpty, BasicGetOk,
-};
+use crate::amqp::method::{BasicCancel, BasicCancelOk, BasicConsume, BasicConsumeOk, BasicDeliver};
 use crate::amqp::{Exception, ReplyCode, TableBuf};
-use crate::catalog::{Catalog, Change, ConsumerArguments, QueueEntry, QueueSpec, REPLY_TO, Right};
+use crate::catalog::{Catalog, ConsumerArguments, QueueEntry, QueueSpec, REPLY_TO, Right};
 use crate::connection::ConsumerReport;
 use crate::connection::upkeep::consumer_bytes;
 use crate::mail::{Answer, Consume, Delivery, Outcome, Prefetch, QueueRequest, Run};
-use crate::model::{ConsumerId, QueueId, Record, Records, Seat, ShardCounter};
+use crate::model::{ConsumerId, QueueId, Records, Seat, ShardCounter};
 
 pub(super) struct Consumer {
     tag: Arc<str>,
@@ -38,7 +36,7 @@ pub(super) struct Consumers {
     slots: Slab<Consumer>,
     by_tag: HashMap<Arc<str>, ConsumerId, ahash::RandomState>,
     /// The consumer of direct replies, and the name of the queue behind it.
-    replies: Option<(ConsumerId, Arc<str>)>,
+    pub replies: Option<(ConsumerId, Arc<str>)>,
     /// Tags whose queue is gone, and whose client doesn't know yet.
     ended: Vec<Arc<str>>,
     pub upkeep_bytes: usize,
@@ -81,12 +79,6 @@ impl Consumers {
     }
 }
 
-pub(super) struct Getting {
-    queue: QueueId,
-    spec: Arc<QueueSpec>,
-    no_ack: bool,
-}
-
 impl Channel {
     pub(super) fn consume(
         &mut self,
@@ -119,7 +111,7 @@ impl Channel {
             .try_for_each(|name| session.may_on_queue(Right::Read, name))
     }
 
-    fn subscribe(
+    pub(super) fn subscribe(
         &mut self,
         queue: &QueueEntry,
         tag: Arc<str>,
@@ -174,55 +166,6 @@ impl Channel {
         if !no_wait {
             session.output.send(self.id.number, BasicConsumeOk { consumer_tag: &consumer.tag });
         }
-        Ok(())
-    }
-
-    /// Direct replies pass through a queue of their own, which lives as long as its consumer.
-    fn declare_reply_queue(
-        &mut self,
-        tag: Arc<str>,
-        consume: BasicConsume<'_>,
-        session: &Session,
-        context: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        if !consume.no_ack {
-            return Err(ReplyCode::PreconditionFailed.because("reply consumer cannot acknowledge"));
-        }
-        if self.consumers.replies.is_some() {
-            return Err(ReplyCode::PreconditionFailed.because("reply consumer already set"));
-        }
-        let vhost = context.catalog.vhost_name(session.vhost).clone();
-        let name: Arc<str> = context
-            .commons
-            .fresh_queue_name(&format!("{REPLY_TO}."), &vhost, self.id.shard, context.catalog.shards())
-            .into();
-        self.wait(Then::ConsumeReplies { tag, name: name.clone() }, consume.no_wait);
-        let (owner, arguments) = (Some(session.id), TableBuf::default());
-        let spec = QueueSpec {
-            vhost,
-            name,
-            server_named: true,
-            durable: false,
-            auto_delete: true,
-            owner,
-            arguments,
-            store_id: None,
-        };
-        self.propose(Change::DeclareQueue(Arc::new(spec)), context);
-        Ok(())
-    }
-
-    pub(super) fn consume_replies(
-        &mut self,
-        tag: Arc<str>,
-        name: &Arc<str>,
-        no_wait: bool,
-        session: &Session,
-        context: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        let consume = BasicConsume { no_ack: true, no_wait, ..BasicConsume::default() };
-        let id = self.subscribe(context.catalog.require_queue(session.vhost, name)?, tag, consume, context)?;
-        self.consumers.replies = Some((id, name.clone()));
         Ok(())
     }
 
@@ -306,64 +249,9 @@ impl Channel {
         }
     }
 
-    pub(super) fn get(
-        &mut self,
-        get: BasicGet<'_>,
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        let queue = Self::readable_queue(&self.queue_name(get.queue)?, session, context)?;
-        self.wait(Then::GetOk(Getting { queue: queue.id, spec: queue.spec.clone(), no_ack: get.no_ack }), false);
-        self.ask(queue.id, QueueRequest::Get, context);
-        session.gets += 1;
-        Ok(())
-    }
-
-    pub(super) fn finish_get(
-        &mut self,
-        getting: &Getting,
-        answer: &Answer,
-        buffers: &[Bytes],
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        session.gets -= 1;
-        match *answer {
-            Answer::Refused(ref refusal) => return Err(refusal.clone()),
-            Answer::Got { run, remaining, timeout_ms } => {
-                let source = Source { queue: getting.queue, seat: Seat::NONE };
-                session.check_reply_room(run.payload.len(), context.commons).inspect_err(|_| {
-                    let unseen = Outcome::Unseen { redelivered: run.redelivered };
-                    context.outbox.settle(source.queue, source.seat, run.range(), unseen);
-                    Self::note_sent(&mut self.unmarked, source.queue.shard);
-                })?;
-                let Some(delivery_tag) = self.accept(run, source, getting.no_ack, timeout_ms, session, context) else {
-                    return Ok(());
-                };
-                let parcel = run.payload.open(buffers);
-                let record = Record::first(parcel.bytes);
-                let (exchange, routing_key) = (record.exchange(), record.routing_key());
-                let method = BasicGetOk {
-                    delivery_tag,
-                    redelivered: run.redelivered,
-                    exchange,
-                    routing_key,
-                    message_count: clamp(remaining),
-                };
-                session.output.send_message(self.id.number, method, parcel, session.frame_max);
-            }
-            Answer::Empty => {
-                context.commons.meter.add(ShardCounter::FetchedNothing, 1);
-                session.output.send(self.id.number, BasicGetEmpty::default());
-            }
-            _ => return Err(getting.spec.resource().not_found()),
-        }
-        Ok(())
-    }
-
     /// Gives a run its delivery tags and returns the first. If the client can't have it, it goes back.
     #[inline(always)]
-    fn accept(
+    pub(super) fn accept(
         &mut self,
         run: Run,
         source: Source,

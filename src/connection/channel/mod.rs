@@ -4,9 +4,11 @@
 mod closing;
 mod confirms;
 mod consume;
+mod get;
 mod ledger;
 mod prefetch;
 mod publish;
+mod replies;
 mod report;
 mod route;
 mod settle;

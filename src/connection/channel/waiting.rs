@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::closing::Seats;
-use super::consume::Getting;
+use super::get::Getting;
 use super::topology::Attempt;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelOpen, QueueDeleteOk, QueuePurgeOk};
