@@ -65,13 +65,16 @@ impl Commons {
     }
 
     /// What the connections have on loan, by name.
-    pub fn accounts(&self) -> [(&'static str, usize); 5] {
+    pub fn accounts(&self) -> [(&'static str, usize); 8] {
         [
             ("counted connections", self.connections),
             ("bytes of publish credit", self.transit_bytes),
             ("stashed bytes", self.stash_bytes),
             ("hoarded bytes", self.hoards.bytes),
+            ("unread bytes of replies", self.unread_reply_bytes),
+            ("bytes of channels and consumers", self.upkeep.bytes()),
             ("held publishers", self.held.len()),
+            ("jammed shards", self.jammed_shards),
         ]
     }
 

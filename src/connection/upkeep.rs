@@ -23,6 +23,10 @@ impl Upkeep {
         Self { bytes: 0, limit_bytes }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// For a connection that has `channels` already.
     pub fn add_channel(&mut self, channels: usize) -> Result<(), Exception> {
         self.add(CHANNEL_BYTES, channels < CHANNELS_FLOOR, ReplyCode::NotAllowed)
