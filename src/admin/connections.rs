@@ -14,7 +14,7 @@ use super::figures;
 use super::json::{Fields, Name};
 use crate::catalog::QueueEntry;
 use crate::connection::{ChannelReport, ConnectionReport, Peer, Transport};
-use crate::model::{QueueId, ShardId};
+use crate::model::QueueId;
 
 /// With the names of their virtual hosts.
 pub(super) async fn visible(call: &Call) -> Answer<Vec<(ConnectionReport, Name)>> {
@@ -127,7 +127,7 @@ async fn close_where(
         return Err(Failure::not_authorised("User not authorised to access object"));
     }
     let reason = headers.get("x-reason").and_then(|reason| reason.to_str().ok());
-    for shard in ShardId::all(call.broker.facts.cpus.len()) {
+    for shard in call.broker.shard_ids() {
         let (reason, user, chosen) =
             (reason.unwrap_or("Closed via management plugin").to_owned(), user.clone(), chosen.clone());
         let is_meant = move |peer: &Peer, name: &str| name == &*user && chosen(peer);

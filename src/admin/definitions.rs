@@ -16,7 +16,7 @@ use super::policies::PolicyDefinition;
 use super::queues::QueueDefinition;
 use super::users::UserDefinition;
 use super::vhosts::{MAX_CHANNELS, VhostDefinition, limits_of};
-use crate::catalog::{Catalog, Permission, VhostId};
+use crate::catalog::{Catalog, Permission, VhostId, is_standard_exchange};
 
 pub(super) const LIMITS_COMPONENT: &str = "vhost-limits";
 pub(super) const OPERATOR_POLICY_COMPONENT: &str = "operator_policy";
@@ -85,7 +85,7 @@ impl Definitions {
             all.bindings.extend(catalog.bindings_to_queue(queue).map(BindingDefinition::of));
         }
         for exchange in catalog.exchanges().filter(|exchange| is_chosen(exchange.vhost)) {
-            if !is_standard(&exchange.spec.name) {
+            if !is_standard_exchange(&exchange.spec.name) {
                 all.exchanges.push(ExchangeDefinition::of(&exchange.spec));
             }
             all.bindings.extend(catalog.bindings_to_exchange(exchange).map(BindingDefinition::of));
@@ -116,10 +116,6 @@ impl Definitions {
             .for_each(|home| *home = vhost.clone());
         Self { others, parameters, policies, queues, exchanges, bindings, ..Self::default() }
     }
-}
-
-pub(super) fn is_standard(exchange: &str) -> bool {
-    exchange.is_empty() || exchange.starts_with("amq.")
 }
 
 /// The virtual host in the path, if there is one.

@@ -6,9 +6,18 @@ use serde::{Serialize, Serializer};
 use super::call::{Call, Scope};
 use crate::connection::ConnectionReport;
 use crate::limits::REPORTS_PER_CALL;
-use crate::model::{QueueCounter, QueueId, Reading, Readings, ShardId};
+use crate::model::{QueueCounter, QueueId, Reading, Readings, ShardCounter};
 use crate::queue::{Gauges, QueueReport};
-use crate::runtime::Handle;
+use crate::runtime::{Handle, Load};
+use crate::shard::{Shard, ShardReport};
+
+pub(super) async fn of_shards(broker: &Handle) -> Vec<(ShardReport, Load)> {
+    let mut reports = Vec::new();
+    for shard in broker.shard_ids() {
+        reports.push(tokio::join!(broker.ask(shard, Shard::report), broker.load(shard)));
+    }
+    reports
+}
 
 /// In the order of `ids`, and `None` for a queue that has gone meanwhile.
 pub(super) async fn of_queues(broker: &Handle, ids: &[QueueId]) -> Vec<Option<QueueReport>> {
@@ -27,7 +36,7 @@ pub(super) async fn of_queues(broker: &Handle, ids: &[QueueId]) -> Vec<Option<Qu
 
 pub(super) async fn of_connections(broker: &Handle) -> Vec<ConnectionReport> {
     let mut reports = Vec::new();
-    for shard in ShardId::all(broker.facts.cpus.len()) {
+    for shard in broker.shard_ids() {
         let mut next = Some(0);
         while let Some(first) = next {
             let (lot, rest) =
@@ -59,10 +68,21 @@ pub(super) struct Totals {
 
 impl Totals {
     pub fn add(&mut self, report: &QueueReport) {
-        let Gauges { ready, unacknowledged, delayed, consumers } = report.gauges;
-        self.depth.add(ready, unacknowledged, delayed);
         self.message_stats.add(&report.counters, QUEUE_COUNTERS);
-        self.consumers += consumers;
+        self.add_gauges(report.gauges);
+    }
+
+    pub fn add_shard(&mut self, report: &ShardReport) {
+        self.message_stats.add(&report.counters, SHARD_COUNTERS);
+        self.add_gauges(report.gauges);
+    }
+
+    fn add_gauges(&mut self, gauges: Gauges) {
+        self.depth.messages += gauges.messages();
+        self.depth.messages_ready += gauges.ready;
+        self.depth.messages_unacknowledged += gauges.unacknowledged;
+        self.depth.messages_delayed += gauges.delayed;
+        self.consumers += gauges.consumers;
     }
 }
 
@@ -72,15 +92,6 @@ pub(super) struct Depth {
     messages_ready: u64,
     messages_unacknowledged: u64,
     messages_delayed: u64,
-}
-
-impl Depth {
-    pub fn add(&mut self, ready: u64, unacknowledged: u64, delayed: u64) {
-        self.messages += ready + unacknowledged + delayed;
-        self.messages_delayed += delayed;
-        self.messages_ready += ready;
-        self.messages_unacknowledged += unacknowledged;
-    }
 }
 
 /// Writes `NAME` and `NAME_details`.
@@ -100,12 +111,17 @@ const QUEUE_COUNTERS: [QueueCounter; STATS.len()] = {
     [Published, Delivered, Fetched, FetchedNothing, Redelivered, Acknowledged]
 };
 
+const SHARD_COUNTERS: [ShardCounter; STATS.len()] = {
+    use ShardCounter::*;
+    [Received, Delivered, Fetched, FetchedNothing, Redelivered, Acknowledged]
+};
+
 /// What queues and shards both count, in the order of [`STATS`].
 #[derive(Default)]
 pub(super) struct MessageStats([Reading; STATS.len()]);
 
 impl MessageStats {
-    pub fn add<const N: usize>(&mut self, readings: &Readings<N>, counters: [impl Into<usize>; STATS.len()]) {
+    fn add<const N: usize>(&mut self, readings: &Readings<N>, counters: [impl Into<usize>; STATS.len()]) {
         self.0.iter_mut().zip(counters).for_each(|(sum, counter)| *sum += readings[counter]);
     }
 

@@ -14,10 +14,11 @@ use tokio::time::sleep;
 
 use super::call::{Call, reply};
 use super::failure::{Answer, Failure};
+use super::figures;
 use crate::limits::{HISTORY_INTERVAL_MS, HISTORY_SAMPLES};
 use crate::model::{ShardCounter, ShardId};
 use crate::runtime::{Handle, ProcessUsage};
-use crate::shard::{Shard, ShardReport};
+use crate::shard::ShardReport;
 
 #[derive(Serialize)]
 struct Sample {
@@ -46,12 +47,8 @@ struct Tally {
 
 impl Tally {
     async fn take(broker: &Handle) -> Self {
-        let (mut reports, mut busy) = (Vec::new(), Vec::new());
-        for shard in ShardId::all(broker.facts.cpus.len()) {
-            let (report, load) = tokio::join!(broker.ask(shard, Shard::report), broker.load(shard));
-            reports.push(report);
-            busy.push(load.busy);
-        }
+        let (reports, busy) =
+            figures::of_shards(broker).await.into_iter().map(|(report, load)| (report, load.busy)).unzip();
         Self { taken: Instant::now(), reports, busy }
     }
 
@@ -76,8 +73,8 @@ impl Tally {
             ack: rate(&[Acknowledged]),
             redeliver: rate(&[Redelivered]),
             unroutable: rate(&[UnroutableDropped, UnroutableReturned]),
-            messages_ready: self.sum(|report| report.ready),
-            messages_unacknowledged: self.sum(|report| report.unacknowledged),
+            messages_ready: self.sum(|report| report.gauges.ready),
+            messages_unacknowledged: self.sum(|report| report.gauges.unacknowledged),
             mem_used: ProcessUsage::resident_bytes(),
             mem_messages: self.sum(|report| report.memory_bytes),
             disk_free: broker.disk_space().ok().map(|space| space.free_bytes),

@@ -8,7 +8,7 @@ use ahash::HashSet;
 use serde_json::{Map, Value};
 
 use super::bindings::{BindingDefinition, Kind};
-use super::definitions::{Definitions, LIMITS_COMPONENT, OPERATOR_POLICY_COMPONENT, Parameter, is_standard};
+use super::definitions::{Definitions, LIMITS_COMPONENT, OPERATOR_POLICY_COMPONENT, Parameter};
 use super::exchanges::ExchangeDefinition;
 use super::failure::{Answer, Failure};
 use super::json::{self, Name};
@@ -18,7 +18,7 @@ use super::vhosts::{MAX_QUEUES, VhostDefinition, set_limit};
 use crate::amqp::{Exception, TableBuf};
 use crate::catalog::{
     BindingSpec, Catalog, Change, DEFAULT_VHOST, DestinationName, ExchangeSpec, GUEST, Policy, QueueSpec, Quotas,
-    VhostSpec,
+    VhostSpec, is_standard_exchange,
 };
 use crate::routing::ExchangeKind;
 use crate::runtime::{Handle, StartError};
@@ -233,8 +233,10 @@ impl Plan {
         let home = self.scratch.vhost(vhost).map_err(invalid)?;
         let exists = self.scratch.find_exchange(home, name.as_bytes()).is_some();
         let kind = match ExchangeKind::parse(definition.type_name()) {
-            _ if is_standard(name) && exists => return Ok(()),
-            _ if is_standard(name) => return self.leave_out(Kind::Exchange, vhost, name, "the name is reserved"),
+            _ if is_standard_exchange(name) && exists => return Ok(()),
+            _ if is_standard_exchange(name) => {
+                return self.leave_out(Kind::Exchange, vhost, name, "the name is reserved");
+            }
             None => {
                 return self.leave_out(Kind::Exchange, vhost, name, &format!("no type '{}'", definition.type_name()));
             }

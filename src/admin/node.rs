@@ -1,21 +1,17 @@
-//! The broker as a whole: the overview, its one node, and health checks.
+//! The broker as a whole: the overview, and its one node.
 
 use std::net::SocketAddr;
 
-use axum::Json;
-use axum::http::StatusCode;
-use axum::response::IntoResponse;
-use serde::Serialize;
 use serde::ser::SerializeMap;
 use serde_json::{Value, json};
 
 use super::access::Role;
 use super::call::{Call, found, reply};
-use super::failure::{Answer, Failure};
+use super::failure::Answer;
 use super::figures::{self, Totals, put_reading};
 use super::{Service, connections};
 use crate::connection::Transport;
-use crate::model::{Reading, ShardCounter, ShardId};
+use crate::model::{Reading, ShardCounter};
 use crate::runtime::ProcessUsage;
 use crate::shard::ShardReport;
 
@@ -39,15 +35,11 @@ pub(super) fn name() -> String {
     format!("shardmq@{}", sysinfo::System::host_name().unwrap_or_default())
 }
 
-struct Shards(Vec<ShardReport>);
+pub(super) struct Shards(Vec<ShardReport>);
 
 impl Shards {
-    async fn ask(call: &Call) -> Self {
-        let mut reports = Vec::new();
-        for shard in ShardId::all(call.broker.facts.cpus.len()) {
-            reports.push(call.broker.ask(shard, |shard| shard.report()).await);
-        }
-        Self(reports)
+    pub async fn ask(call: &Call) -> Self {
+        Self(figures::of_shards(&call.broker).await.into_iter().map(|(report, _)| report).collect())
     }
 
     fn sum(&self, counter: ShardCounter) -> Reading {
@@ -61,14 +53,8 @@ impl Shards {
     }
 
     fn totals(&self) -> Totals {
-        use ShardCounter::*;
         let mut totals = Totals::default();
-        for report in &self.0 {
-            let counters = [Received, Delivered, Fetched, FetchedNothing, Redelivered, Acknowledged];
-            totals.message_stats.add(&report.counters, counters);
-            totals.depth.add(report.ready, report.unacknowledged, report.delayed);
-            totals.consumers += report.consumers;
-        }
+        self.0.iter().for_each(|report| totals.add_shard(report));
         totals
     }
 
@@ -81,12 +67,12 @@ impl Shards {
         write().expect("every key is text")
     }
 
-    fn alarms(&self) -> impl Iterator<Item = &'static str> {
+    pub fn alarms(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().filter_map(|report| report.alarm)
     }
 }
 
-fn listeners(call: &Call) -> Vec<(&'static str, SocketAddr)> {
+pub(super) fn listeners(call: &Call) -> Vec<(&'static str, SocketAddr)> {
     let amqp = call.broker.facts.listeners.iter();
     let amqp =
         amqp.map(|&(address, transport)| (if transport == Transport::Tls { "amqp/ssl" } else { "amqp" }, address));
@@ -178,7 +164,7 @@ async fn node(call: &Call) -> Answer<Value> {
     }))
 }
 
-fn check_node_name(call: &Call) -> Answer<()> {
+pub(super) fn check_node_name(call: &Call) -> Answer<()> {
     found((call.target.name.is_empty() || call.target.name == *call.api.node).then_some(()))
 }
 
@@ -209,40 +195,4 @@ pub(super) async fn feature_flags(call: Call) -> Answer {
 pub(super) async fn none(call: Call) -> Answer {
     call.read(|catalog| call.scope(catalog))?;
     call.listing.all(Vec::<()>::new(), |()| ("", ""))
-}
-
-fn verdict(complaint: Option<impl Serialize>) -> Answer {
-    let Some(reason) = complaint else { return reply(json!({ "status": "ok" })) };
-    Ok((StatusCode::SERVICE_UNAVAILABLE, Json(json!({ "status": "failed", "reason": reason }))).into_response())
-}
-
-/// Passes once every shard has answered.
-pub(super) async fn check_alive(call: Call) -> Answer {
-    check_node_name(&call)?;
-    call.read(|catalog| call.scope(catalog))?;
-    Shards::ask(&call).await;
-    verdict(None::<()>)
-}
-
-pub(super) async fn check_alarms(call: Call) -> Answer {
-    verdict(Shards::ask(&call).await.alarms().next())
-}
-
-pub(super) async fn check_port(call: Call) -> Answer {
-    let port: u16 = call.target.key.parse().map_err(|_| Failure::bad_request("Invalid port"))?;
-    verdict((!listeners(&call).iter().any(|(_, address)| address.port() == port)).then_some("No active listener"))
-}
-
-pub(super) async fn check_protocols(call: Call) -> Answer {
-    let listeners = listeners(&call);
-    let is_served = |wanted: &str| {
-        let wanted = match wanted {
-            "amqp091" | "amqp0-9-1" => "amqp",
-            "amqps" | "amqp/tls" => "amqp/ssl",
-            "prometheus" => "http/prometheus",
-            other => other,
-        };
-        listeners.iter().any(|(protocol, _)| *protocol == wanted)
-    };
-    verdict((!call.target.key.to_lowercase().split(',').all(is_served)).then_some("No active listener"))
 }

@@ -3,21 +3,19 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{from_fn_with_state, map_request, map_response};
 use axum::routing::{delete, get, post, put};
+use axum::{Extension, Router};
 
 use super::access::{self, Role};
-use super::call::Api;
-use super::call::BodyLimit;
+use super::call::{Api, BodyLimit};
 use super::failure::Failure;
 use super::{
-    backlog, bindings, connections, definitions, exchanges, history, intake, messages, node, policies, queues, route,
-    shards, ui, users, vhosts,
+    backlog, bindings, connections, definitions, exchanges, health, history, intake, messages, node, policies, queues,
+    shards, trace, ui, users, vhosts,
 };
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
-use axum::Extension;
 
 /// Checks that hold whenever the one node answers.
 const TRIVIAL_CHECKS: [&str; 5] = [
@@ -53,12 +51,12 @@ async fn without_last_slash(mut request: Request) -> Request {
 fn management() -> Router<Arc<Api>> {
     let checks = TRIVIAL_CHECKS.iter().map(|check| format!("/health/checks/{check}"));
     checks
-        .fold(Router::new(), |routes, path| routes.route(&path, get(node::check_alive)))
-        .route("/health/checks/alarms", get(node::check_alarms))
-        .route("/health/checks/local-alarms", get(node::check_alarms))
-        .route("/health/checks/port-listener/{key}", get(node::check_port))
-        .route("/health/checks/protocol-listener/{key}", get(node::check_protocols))
-        .route("/aliveness-test/{vhost}", get(node::check_alive))
+        .fold(Router::new(), |routes, path| routes.route(&path, get(health::check_alive)))
+        .route("/health/checks/alarms", get(health::check_alarms))
+        .route("/health/checks/local-alarms", get(health::check_alarms))
+        .route("/health/checks/port-listener/{key}", get(health::check_port))
+        .route("/health/checks/protocol-listener/{key}", get(health::check_protocols))
+        .route("/aliveness-test/{vhost}", get(health::check_alive))
         .route("/overview", get(node::overview))
         .route("/cluster-name", get(node::cluster_name))
         .route("/feature-flags", get(node::feature_flags))
@@ -77,7 +75,7 @@ fn management() -> Router<Arc<Api>> {
             "/exchanges/{vhost}/{name}/publish",
             post(messages::publish).layer(Extension(BodyLimit(HTTP_BODY_BYTES))),
         )
-        .route("/exchanges/{vhost}/{name}/route", post(route::trace))
+        .route("/exchanges/{vhost}/{name}/route", post(trace::route))
         .route("/exchanges/{vhost}/{name}/bindings/source", get(bindings::from_exchange))
         .route("/exchanges/{vhost}/{name}/bindings/destination", get(bindings::to_exchange))
         .route("/queues", get(queues::list))
@@ -124,8 +122,8 @@ fn monitoring() -> Router<Arc<Api>> {
         .route("/shards", get(shards::list))
         .route("/nodes", get(node::list))
         .route("/nodes/{name}", get(node::show))
-        .route("/healthchecks/node", get(node::check_alive))
-        .route("/healthchecks/node/{name}", get(node::check_alive))
+        .route("/healthchecks/node", get(health::check_alive))
+        .route("/healthchecks/node/{name}", get(health::check_alive))
 }
 
 fn administrator() -> Router<Arc<Api>> {

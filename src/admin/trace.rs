@@ -42,7 +42,7 @@ fn view(catalog: &Catalog, hop: Hop) -> Option<HopView> {
     Some(HopView { source: exchange_name(hop.from), destination, destination_type, alternate: hop.is_alternate })
 }
 
-pub(super) async fn trace(call: Call) -> Answer {
+pub(super) async fn route(call: Call) -> Answer {
     let Question { routing_key, properties } = call.body()?;
     let properties = PropertiesView::deserialize(properties).map_err(Failure::bad_request)?;
     let mut properties = properties.properties();

@@ -6,7 +6,7 @@
 use std::iter::once;
 use std::sync::Arc;
 
-use super::{Catalog, Change, Exchange, QueueEntry};
+use super::{Catalog, Change, Exchange, QueueEntry, is_standard_exchange};
 use crate::limits::REMOVALS_PER_STEP;
 use crate::model::QueueId;
 
@@ -23,7 +23,8 @@ impl Catalog {
             }
             Change::DeleteExchange { vhost, name, if_unused } => {
                 let exchange = self.exchange(self.find_exchange(self.vhost(vhost).ok()?, name.as_bytes())?);
-                let is_refused = is_standard(exchange) || (*if_unused && !exchange.outgoing.is_empty());
+                let is_refused =
+                    is_standard_exchange(&exchange.spec.name) || (*if_unused && !exchange.outgoing.is_empty());
                 if is_refused { None } else { full_step(self.unbind_exchange(exchange)) }
             }
             Change::DeleteVhost(name) => {
@@ -31,7 +32,7 @@ impl Catalog {
                 let exchanges = vhost.exchanges.values().map(|&id| self.exchange(id)).flat_map(|exchange| {
                     let (vhost, name) = (exchange.spec.vhost.clone(), exchange.spec.name.clone());
                     let delete = Change::DeleteExchange { vhost, name, if_unused: false };
-                    self.unbind_exchange(exchange).chain((!is_standard(exchange)).then_some(delete))
+                    self.unbind_exchange(exchange).chain((!is_standard_exchange(&exchange.spec.name)).then_some(delete))
                 });
                 full_step(vhost.queues.values().flat_map(whole_queue)).or_else(|| full_step(exchanges))
             }
@@ -47,10 +48,6 @@ impl Catalog {
     fn unbind_exchange<'c>(&'c self, exchange: &'c Exchange) -> impl Iterator<Item = Change> {
         self.bindings_to_exchange(exchange).chain(self.bindings_from(exchange)).map(Arc::new).map(Change::Unbind)
     }
-}
-
-fn is_standard(exchange: &Exchange) -> bool {
-    exchange.spec.name.is_empty() || exchange.spec.name.starts_with("amq.")
 }
 
 fn full_step(removals: impl Iterator<Item = Change>) -> Option<Change> {

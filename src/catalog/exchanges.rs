@@ -54,6 +54,11 @@ pub struct Exchange {
     pub(super) incoming: Bindings,
 }
 
+/// Whether the name is kept for the exchanges that every virtual host has.
+pub fn is_standard_exchange(name: &str) -> bool {
+    name.is_empty() || name.starts_with("amq.")
+}
+
 pub fn refuse_default_exchange(name: &str) -> Result<(), Exception> {
     if name.is_empty() {
         return Err(ReplyCode::AccessRefused.because("operation not permitted on the default exchange"));
@@ -141,7 +146,7 @@ impl Catalog {
     ) -> Result<Applied, Exception> {
         refuse_default_exchange(name)?;
         let resource = Resource::exchange(vhost, name.as_bytes());
-        if name.starts_with("amq.") {
+        if is_standard_exchange(name) {
             return Err(ReplyCode::AccessRefused.because(format!("deletion of system {resource} not allowed")));
         }
         let Some(id) = self.find_exchange(self.vhost(vhost)?, name.as_bytes()) else {

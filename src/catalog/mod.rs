@@ -34,7 +34,7 @@ pub use self::bindings::{BindingSpec, Destination, DestinationName};
 pub use self::change::{Applied, Change, Effect};
 pub use self::consuming::ConsumerArguments;
 pub use self::definition::Definition;
-pub use self::exchanges::{Exchange, ExchangeId, ExchangeSpec, refuse_default_exchange};
+pub use self::exchanges::{Exchange, ExchangeId, ExchangeSpec, is_standard_exchange, refuse_default_exchange};
 pub use self::password::Password;
 pub use self::pattern::Pattern;
 pub use self::policies::{ApplyTo, Policy};

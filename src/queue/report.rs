@@ -13,6 +13,13 @@ pub struct Gauges {
     pub consumers: u64,
 }
 
+impl Gauges {
+    /// In any state.
+    pub fn messages(self) -> u64 {
+        self.ready + self.unacknowledged + self.delayed
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct QueueReport {
     pub gauges: Gauges,

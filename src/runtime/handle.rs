@@ -90,6 +90,10 @@ impl Handle {
         mirror
     }
 
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+        ShardId::all(self.shards.len())
+    }
+
     /// Returns when the change is on every shard and on disk.
     pub async fn propose(&self, change: Change) -> Result<(), Exception> {
         answer(|tell| self.call(ShardId::SEQUENCER, move |driver| driver.shard.propose(change, tell))).await

@@ -219,7 +219,7 @@ fn notify(state: NotifyState<'_>) {
 
 fn use_tls(handle: &Handle, config: &Arc<ServerConfig>) {
     *handle.tls.lock().expect("a panic aborts") = Some(config.clone());
-    for shard in ShardId::all(handle.shards.len()) {
+    for shard in handle.shard_ids() {
         let config = config.clone();
         handle.call(shard, |driver| driver.tls = Some(config));
     }

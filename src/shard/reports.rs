@@ -6,16 +6,14 @@ use hdrhistogram::Histogram;
 use super::Shard;
 use crate::connection::{ConnectionReport, Peer};
 use crate::model::{QueueId, Readings, ShardCounter};
-use crate::queue::QueueReport;
+use crate::queue::{Gauges, QueueReport};
 
 #[derive(Clone, Debug)]
 pub struct ShardReport {
     pub counters: Readings<{ ShardCounter::COUNT }>,
     pub queues: usize,
-    pub consumers: u64,
-    pub ready: u64,
-    pub unacknowledged: u64,
-    pub delayed: u64,
+    /// Summed over them.
+    pub gauges: Gauges,
     /// What messages take.
     pub memory_bytes: u64,
     /// Why publishers are blocked, if they are.
@@ -26,14 +24,11 @@ pub struct ShardReport {
 
 impl Shard {
     pub fn report(&mut self) -> ShardReport {
-        let (services, total) = (&mut self.services, self.queues.total());
+        let services = &mut self.services;
         ShardReport {
             counters: services.commons.meter.read(services.now),
             queues: self.queues.len(),
-            consumers: total.consumers,
-            ready: total.ready,
-            unacknowledged: total.unacknowledged,
-            delayed: total.delayed,
+            gauges: self.queues.total(),
             memory_bytes: services.memory.bytes() as u64,
             alarm: services.commons.alarm,
             waits_ms: services.waits_ms.clone(),

@@ -18,10 +18,9 @@ use prometheus_client::registry::Registry;
 
 use super::figures;
 use crate::catalog::QueueSpec;
-use crate::model::ShardId;
 use crate::queue::QueueReport;
 use crate::runtime::{Handle, Load, ProcessUsage};
-use crate::shard::{Shard, ShardReport};
+use crate::shard::ShardReport;
 
 pub(super) fn routes() -> Router<Arc<Handle>> {
     Router::new()
@@ -52,10 +51,7 @@ async fn scrape_per_object(State(broker): State<Arc<Handle>>) -> impl IntoRespon
 }
 
 async fn scrape(broker: Arc<Handle>, queues: Option<Queues>) -> impl IntoResponse {
-    let mut shards = Vec::new();
-    for shard in ShardId::all(broker.facts.cpus.len()) {
-        shards.push(tokio::join!(broker.ask(shard, Shard::report), broker.load(shard)));
-    }
+    let shards = figures::of_shards(&broker).await;
     // Reading /proc and writing a page of many queues would hold up the API.
     let write = move || {
         let mut registry = Registry::default();

@@ -50,9 +50,7 @@ const OPEN: Rows<[Counter; 2]> = &[
 
 /// Summed over all queues, or else for each.
 const DEPTHS: Rows<fn(Gauges) -> u64> = &[
-    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| {
-        queue.ready + queue.unacknowledged + queue.delayed
-    }),
+    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| queue.messages()),
     ("rabbitmq_queue_messages_ready", "Messages ready for delivery", |queue| queue.ready),
     ("rabbitmq_queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacknowledged),
     ("shardmq_queue_messages_delayed", "Messages that wait for a delay or a back-off", |queue| queue.delayed),
@@ -93,14 +91,10 @@ impl Collector for Snapshot {
         match &self.queues {
             Some(queues) => write_queues(queues, page),
             None => DEPTHS.iter().try_for_each(|(name, help, depth)| {
-                page.gauge(name, help, only(self.sum(|shard| depth(gauges(shard)))))
+                page.gauge(name, help, only(self.sum(|shard| depth(shard.gauges))))
             }),
         }
     }
-}
-
-fn gauges(&ShardReport { ready, unacknowledged, delayed, consumers, .. }: &ShardReport) -> Gauges {
-    Gauges { ready, unacknowledged, delayed, consumers }
 }
 
 impl Snapshot {
@@ -150,7 +144,7 @@ impl Snapshot {
             page.gauge(name, help, only(self.count(opened) - self.count(closed)))?;
         }
         page.gauge("rabbitmq_queues", "Queues", only(self.sum(|shard| shard.queues as u64)))?;
-        page.gauge("rabbitmq_global_consumers", "Consumers", only(self.sum(|shard| shard.consumers)))
+        page.gauge("rabbitmq_global_consumers", "Consumers", only(self.sum(|shard| shard.gauges.consumers)))
     }
 
     fn write_shards(&self, page: &mut Page<'_>) -> fmt::Result {

@@ -13,9 +13,8 @@ use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::output;
 use crate::cli::table::Form::{Bytes, Text};
 use crate::cli::table::{self, Column};
+use crate::limits::BROWSE_MESSAGES_MAX;
 
-/// The most that the API gives at once.
-const PAGE_MESSAGES: u64 = 500;
 /// What people see of a body.
 const SHOWN_BYTES: u64 = 4096;
 
@@ -79,7 +78,7 @@ impl Peek {
         let route = route!("queues/{}/{}/messages", self.scope.one(), self.queue);
         let (mut next, mut seen) = (Some(format!("position={}", self.skip)), 0);
         while let Some(start) = next.filter(|_| seen < self.count) {
-            let count = (self.count - seen).min(PAGE_MESSAGES);
+            let count = (self.count - seen).min(BROWSE_MESSAGES_MAX as u64);
             let page: Page = api.get(&format!("{route}?{start}&count={count}{options}"))?;
             seen += page.items.len() as u64;
             next = page.next.map(|id| route!("from={}", id).clone());
