@@ -191,6 +191,11 @@ impl Outbox {
         self.drafts[to.index()].commands.push(command);
     }
 
+    /// To every shard, this one too.
+    pub fn broadcast(&mut self, command: impl Fn() -> Command) {
+        self.drafts.iter_mut().for_each(|draft| draft.commands.push(command()));
+    }
+
     #[inline(always)]
     pub fn to_queue(&mut self, queue: QueueId, command: ToQueue) {
         self.send(queue.shard, Command::Queue(queue, command));

@@ -237,6 +237,12 @@ impl Consumers {
         }
     }
 
+    /// Any of them may have room again.
+    pub fn resume_all(&mut self) {
+        let slots: Vec<u32> = self.seats.iter().map(|(slot, _)| slot as u32).collect();
+        slots.into_iter().for_each(|slot| self.join_line(slot));
+    }
+
     /// For a consumer that has left the line for want of messages.
     pub fn rejoin(&mut self, seat: Seat) {
         if self.get(seat).is_some() {
@@ -317,6 +323,7 @@ impl Consumers {
         if room > 0 && bytes > 0 && !(consumer.prefetch.shared && consumer.grant == Grant::Refused) {
             return Some((room, bytes));
         }
+        windows.note_full(queue, consumer.unacked);
         if self.line.front() == slot.as_ref() {
             self.leave_line();
         }

@@ -11,6 +11,7 @@ use std::ops::{Bound, Range};
 use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::capacity_after_burst;
 use crate::amqp::Value;
 use crate::model::{Record, Seat};
 
@@ -132,8 +133,8 @@ impl Groups {
                 Err(_) => group.unacked -= 1,
             });
         }
-        if self.groups.len() < self.groups.capacity() / 64 {
-            self.groups.shrink_to(16 * self.groups.len());
+        if let Some(capacity) = capacity_after_burst(self.groups.len(), self.groups.capacity()) {
+            self.groups.shrink_to(capacity);
         }
     }
 

@@ -9,7 +9,7 @@ use std::collections::BinaryHeap;
 
 use super::serve::{Interrupted, TurnBudget};
 use super::timetable::Entry;
-use super::{Context, Queue};
+use super::{Context, Queue, capacity_after_burst};
 use crate::limits::LEAD_MS;
 use crate::model::{DeathReason, Millis, QueueType, lane_of};
 use crate::store::Purpose;
@@ -50,8 +50,8 @@ impl Queue {
             self.leave(entry, context);
         }
         let imminent = &mut self.schedule().imminent.0;
-        if imminent.len() < imminent.capacity() / 64 {
-            imminent.shrink_to(16 * imminent.len());
+        if let Some(capacity) = capacity_after_burst(imminent.len(), imminent.capacity()) {
+            imminent.shrink_to(capacity);
         }
         outcome
     }

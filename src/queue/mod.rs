@@ -81,6 +81,11 @@ impl Context<'_> {
     }
 }
 
+/// What a collection should shrink to once a burst has left it nearly empty, with room for the next.
+fn capacity_after_burst(len: usize, capacity: usize) -> Option<usize> {
+    (len < capacity / 64).then(|| 16 * len)
+}
+
 /// Messages with the same traits, end to end.
 #[derive(Clone, Copy)]
 pub struct Arrival<'a> {
@@ -259,6 +264,10 @@ impl Queue {
 
     pub fn resume(&mut self, seat: Seat) {
         self.consumers.resume(seat);
+    }
+
+    pub fn resume_all(&mut self) {
+        self.consumers.resume_all();
     }
 
     #[inline]

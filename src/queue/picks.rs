@@ -12,7 +12,7 @@ use hashbrown::HashMap;
 use super::lane::{Lane, Loader};
 use super::serve::Interrupted;
 use super::shelf::Place;
-use super::{Context, Queue};
+use super::{Context, Queue, capacity_after_burst};
 use crate::model::{QueueSettings, Record, lane_of};
 use crate::store::Picked;
 
@@ -99,8 +99,8 @@ impl Picks {
     }
 
     pub fn shrink(&mut self) {
-        if self.slots.len() < self.slots.capacity() / 64 {
-            self.slots.shrink_to(16 * self.slots.len());
+        if let Some(capacity) = capacity_after_burst(self.slots.len(), self.slots.capacity()) {
+            self.slots.shrink_to(capacity);
         }
     }
 

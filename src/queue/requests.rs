@@ -101,6 +101,7 @@ impl Queue {
         self.purge(context);
         self.gets.drain(..).for_each(|channel| context.outbox.answer(channel, Answer::Gone(self.id)));
         std::mem::take(&mut self.consumers).end(context);
+        context.windows.forget_queue(self.id);
         // Nothing is ready again, so that there is nothing to wait for but the dead letters.
         (self.unacknowledged, self.settings.delivery_limit) = (0, None);
     }

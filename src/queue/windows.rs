@@ -3,13 +3,16 @@
 //!
 //! An open window takes a message of any size. When all windows together hold too much for that,
 //! they are jammed: queues whose next message is large wait in line, and small messages pass.
+//!
+//! While the shard has all the unacknowledged messages that it can keep track of, they are rationed:
+//! no consumer gets more than a few.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use hashbrown::{HashMap, HashSet};
 use slab::Slab;
 
-use crate::limits::{DELIVERY_WINDOW_BYTES, UNACKED_MAX, UNREAD_FLOOR_BYTES};
+use crate::limits::{DELIVERY_WINDOW_BYTES, UNACKED_FLOOR, UNACKED_MAX, UNREAD_FLOOR_BYTES};
 use crate::model::{ConnectionId, QueueId, Seat};
 
 /// Every connection gets this much. It exceeds a lot, so credit for a closed window always comes.
@@ -37,7 +40,9 @@ pub struct Windows {
     line: VecDeque<QueueId>,
     in_line: HashSet<QueueId, ahash::RandomState>,
     /// The most unacknowledged messages that a consumer may have just now.
-    pub unacked_max: u32,
+    pub(super) unacked_max: u32,
+    /// The queues with a consumer that has had its ration. It may settle nothing until it gets more.
+    rationed: BTreeSet<QueueId>,
 }
 
 impl Windows {
@@ -51,6 +56,7 @@ impl Windows {
             line: VecDeque::new(),
             in_line: HashSet::default(),
             unacked_max: UNACKED_MAX,
+            rationed: BTreeSet::new(),
         }
     }
 
@@ -72,6 +78,27 @@ impl Windows {
     /// The next queue that was held back, while there is no jam.
     pub fn poll_jammed(&mut self) -> Option<QueueId> {
         if self.is_jammed() { None } else { self.line.pop_front().inspect(|queue| _ = self.in_line.remove(queue)) }
+    }
+
+    pub fn set_rationing(&mut self, is_on: bool) {
+        self.unacked_max = if is_on { UNACKED_FLOOR } else { UNACKED_MAX };
+    }
+
+    /// A consumer that holds so many messages can't take another.
+    #[inline]
+    pub(super) fn note_full(&mut self, queue: QueueId, unacked: u32) {
+        if self.unacked_max == UNACKED_FLOOR && unacked >= UNACKED_FLOOR {
+            self.rationed.insert(queue);
+        }
+    }
+
+    /// The next queue whose consumers may have more, once the rationing is over.
+    pub fn poll_rationed(&mut self) -> Option<QueueId> {
+        if self.unacked_max == UNACKED_FLOOR { None } else { self.rationed.pop_first() }
+    }
+
+    pub(super) fn forget_queue(&mut self, queue: QueueId) {
+        self.rationed.remove(&queue);
     }
 
     pub fn open(&self) -> usize {

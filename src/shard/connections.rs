@@ -9,7 +9,7 @@ use slab::Slab;
 use super::{Shard, Stop, Timer};
 use crate::connection::{Connection, Context, Login, Output, Peer};
 use crate::mail::Command;
-use crate::model::{ConnectionId, Millis, NEVER, ShardId};
+use crate::model::{ConnectionId, Millis, NEVER};
 
 struct Entry {
     connection: Connection,
@@ -147,8 +147,7 @@ impl Shard {
         // A shard that can't write gives no credit, and its publishers may be on any shard.
         let is_failing = self.services.store.is_failing();
         if is_failing != std::mem::replace(&mut self.said_failing, is_failing) {
-            ShardId::all(self.services.catalog.shards())
-                .for_each(|shard| self.services.outbox.send(shard, Command::DiskFailing(is_failing)));
+            self.services.outbox.broadcast(|| Command::DiskFailing(is_failing));
         }
         let failing = (self.failing_shards > 0).then_some("cannot write to disk");
         let alarm = self.disk_is_low.then_some("low on disk").or(failing);

@@ -67,17 +67,7 @@ impl Shard {
                         connection.handle_publish_credit(bytes, context)
                     });
                 }
-                Command::DeliveryCredit { connection, bytes } => {
-                    self.services.windows.handle_credit(connection, bytes);
-                    self.serve_jammed_queues();
-                    // One at a time, so that those who get nothing keep their places.
-                    while let Some((queue, seat)) = self.services.windows.poll_stalled(connection) {
-                        if let Some(entry) = self.queues.activate(queue) {
-                            entry.queue.resume(seat);
-                            _ = entry.queue.serve(&mut self.services.for_queue());
-                        }
-                    }
-                }
+                Command::DeliveryCredit { connection, bytes } => self.handle_delivery_credit(connection, bytes),
                 Command::Propose { change, channel } => self.handle_proposal(change, channel.map(Proposer::Channel)),
                 Command::Admit { occupant, vhost, channel } => self.handle_admit(occupant, vhost, channel),
                 Command::Leave { occupant, vhost } => self.handle_leave(occupant, vhost),

@@ -1,9 +1,6 @@
 //! The memory that a shard's queues take, and what to do about it.
 
-use super::Shard;
-use crate::limits::{Budget, COLD_WEIGHT, UNACKED_FLOOR, UNACKED_MAX};
-use crate::mail::Command;
-use crate::model::ShardId;
+use crate::limits::{Budget, COLD_WEIGHT};
 use crate::queue::Queue;
 
 /// What one queue is charged.
@@ -29,13 +26,11 @@ pub(super) struct Memory {
     total: Charge,
     /// The least that has been cached since the last eviction.
     cache_floor_bytes: usize,
-    /// What the shards were last told of unread deliveries.
-    said_jammed: bool,
 }
 
 impl Memory {
     pub fn new(budget: Budget) -> Self {
-        Self { budget, total: Charge::default(), cache_floor_bytes: 0, said_jammed: false }
+        Self { budget, total: Charge::default(), cache_floor_bytes: 0 }
     }
 
     #[inline]
@@ -76,29 +71,5 @@ impl Memory {
 
     pub fn note_evicted(&mut self) {
         self.cache_floor_bytes = self.total.cached_bytes;
-    }
-}
-
-impl Shard {
-    /// Keeps what consumers leave unread or unacknowledged within the budget.
-    pub(super) fn review_deliveries(&mut self) {
-        let (services, unacked) = (&mut self.services, self.queues.total().unacknowledged);
-        services.windows.unacked_max =
-            if unacked < services.memory.budget.unacked { UNACKED_MAX } else { UNACKED_FLOOR };
-        // Only a connection's own shard can tell whether its client has stopped reading.
-        let is_jammed = services.windows.is_jammed();
-        if is_jammed != std::mem::replace(&mut services.memory.said_jammed, is_jammed) {
-            ShardId::all(services.catalog.shards())
-                .for_each(|shard| services.outbox.send(shard, Command::Jammed(is_jammed)));
-        }
-    }
-
-    /// One at a time, so that those who get nothing keep their places.
-    pub(super) fn serve_jammed_queues(&mut self) {
-        while let Some(queue) = self.services.windows.poll_jammed() {
-            if let Some(entry) = self.queues.activate(queue) {
-                _ = entry.queue.serve(&mut self.services.for_queue());
-            }
-        }
     }
 }

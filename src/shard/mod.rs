@@ -6,6 +6,7 @@
 mod accounts;
 mod checkpoints;
 mod connections;
+mod deliveries;
 mod errands;
 mod inbox;
 mod memory;
@@ -160,6 +161,8 @@ pub struct Shard {
     /// Whether this shard has said that it can't write, and how many have.
     said_failing: bool,
     failing_shards: usize,
+    /// Whether it has said that it holds large deliveries back.
+    said_jammed: bool,
     /// How many shards have said that they are quiet.
     quiet_shards: usize,
 }
@@ -182,6 +185,7 @@ impl Shard {
             disk_is_low: false,
             said_failing: false,
             failing_shards: 0,
+            said_jammed: false,
             quiet_shards: 0,
             services: Services {
                 now,

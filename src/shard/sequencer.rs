@@ -190,8 +190,7 @@ impl Shard {
         let (sequencer, catalog) =
             (self.sequencer.as_mut().expect("only the sequencer writes definitions"), &self.services.catalog);
         sequencer.synced = sequencer.writing;
-        ShardId::all(catalog.shards())
-            .for_each(|shard| self.services.outbox.send(shard, Command::CatalogSynced(sequencer.synced)));
+        self.services.outbox.broadcast(|| Command::CatalogSynced(sequencer.synced));
         while let Some((_, proposer)) =
             sequencer.awaiting_disk.pop_front_if(|(awaited, _)| *awaited <= sequencer.synced)
         {

@@ -4,7 +4,6 @@
 use super::Shard;
 use crate::connection::Connection;
 use crate::mail::Command;
-use crate::model::ShardId;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stop {
@@ -40,7 +39,7 @@ impl Shard {
             && self.connections.iter().all(|(_, connection)| connection.is_closed())
         {
             services.stop = Stop::Quiet;
-            ShardId::all(shards).for_each(|shard| services.outbox.send(shard, Command::Quiet));
+            services.outbox.broadcast(|| Command::Quiet);
         }
         if services.stop == Stop::Quiet && self.quiet_shards == shards {
             services.stop = Stop::AllQuiet;

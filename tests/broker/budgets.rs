@@ -85,6 +85,29 @@ fn only_those_with_few_channels_and_consumers_get_more_on_a_full_shard(broker: &
 }
 
 #[apply(on_shardmq)]
+fn a_refused_consumer_of_replies_leaves_no_queue_behind(broker: &mut Broker) {
+    broker.restart_with(&TIGHT);
+    let (queue, mut client, ballast) = (broker.channel().queue("queue"), broker.raw(), ballast());
+    let modest = BasicConsume { queue: &queue, no_wait: true, ..Default::default() };
+    client.open_channel(2);
+    (0..42).for_each(|_| client.send(2, BasicConsume { arguments: ballast.as_table(), ..modest }));
+    client.round_trip(2);
+    // This leaves room for fewer queues than there will be refusals.
+    let (exchange, arguments) = ("amq.direct", ballast.as_table());
+    let bind = QueueBind { queue: &queue, exchange, arguments, ..Default::default() };
+    (0..200).find_map(|key| attempt(&mut client, QueueBind { routing_key: &key.to_string(), ..bind })).unwrap();
+    let unbind = QueueUnbind { ticket: 0, queue: &queue, exchange, routing_key: "0", arguments };
+    assert_eq!(attempt(&mut client, unbind), None);
+
+    let replies = BasicConsume { queue: "amq.rabbitmq.reply-to", no_ack: true, ..Default::default() };
+    for _ in 0..400 {
+        (0..2).for_each(|_| client.send(1, modest));
+        assert!(attempt(&mut client, replies).is_some());
+    }
+    assert_eq!(attempt(&mut client, QueueDeclare { queue: "new", ..Default::default() }), None);
+}
+
+#[apply(on_shardmq)]
 fn large_messages_wait_until_stopped_readers_are_disconnected(broker: &mut Broker) {
     broker.restart_with(&TIGHT);
     let (channel, mut publisher) = (broker.channel(), broker.raw());
@@ -152,6 +175,10 @@ fn a_shard_that_is_full_of_unacknowledged_messages_gives_each_consumer_a_few(bro
     take(&mut other, UNACKED_FLOOR as usize);
     assert_eq!(channel.ready(&queue), ready as u32 - UNACKED_FLOOR);
     other.send(1, BasicAck { delivery_tag: 1, multiple: false });
+    take(&mut other, 1);
+
+    // A consumer that acknowledges in large lots would wait for ever if only an acknowledgement got it more.
+    drop(hoarder);
     take(&mut other, 1);
 }
 
