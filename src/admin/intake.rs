@@ -58,17 +58,23 @@ fn messages(mut input: &[u8]) -> impl Iterator<Item = Answer<Incoming<'_>>> {
 pub(super) async fn take_in(call: Call) -> Answer {
     let queue = call.read(|catalog| Ok(queues::find(&call, catalog)?.id))?;
     let total = messages(&call.body).try_fold(0, |count, message| message.map(|_| count + 1))?;
-    let (mut messages, mut offered) = (messages(&call.body).flatten(), 0);
+    let (mut messages, mut offered) = (messages(&call.body).flatten().peekable(), 0);
+    // A message that may not fit goes alone, or smaller ones would pass it if it is refused.
+    let mut known_room_bytes = 0;
     loop {
-        let (mut lot, mut bytes) = (Intake::default(), 0);
+        let (mut lot, mut bytes, mut body_bytes) = (Intake::default(), 0, 0);
         while bytes < QUEUE_TURN_BYTES
-            && let Some(record) = messages.next().map(|message| message.record())
+            && let Some(message) =
+                messages.next_if(|next| bytes == 0 || body_bytes + next.body.len() as u64 <= known_room_bytes)
         {
+            let record = message.record();
             bytes += record.len();
+            body_bytes += message.body.len() as u64;
             lot.records.push(record);
         }
         let count = lot.records.len();
-        let Intake { mut refused, obstacle, room, .. } = step(&call, queue, lot, Shard::take_in).await?;
+        let Intake { mut refused, obstacle, room, room_bytes, .. } = step(&call, queue, lot, Shard::take_in).await?;
+        known_room_bytes = room_bytes.unwrap_or(u64::MAX);
         refused.sort_unstable();
         let refused: Vec<_> = refused.iter().map(|place| offered + place).collect();
         offered += count;

@@ -11,7 +11,7 @@ use super::queues::Entry;
 use super::transfers::send_record;
 use super::{Services, Shard, Stop};
 use crate::mail::{Origin, Receipt};
-use crate::model::{QueueId, Record};
+use crate::model::{QueueId, QueueType, Record};
 use crate::queue::{Departure, Interrupted, Move, Page};
 
 /// Dropped uncalled if the queue is deleted, or the broker stops.
@@ -44,6 +44,8 @@ pub struct Intake {
     pub obstacle: Option<&'static str>,
     /// How many more the queue's length limit allows.
     pub room: Option<u64>,
+    /// And how many bytes of bodies.
+    pub room_bytes: Option<u64>,
 }
 
 #[derive(Default)]
@@ -149,7 +151,11 @@ impl Shard {
             Cargo::Move { pass, tell, .. } => tell(pass),
             Cargo::Intake { queue, mut intake, tell } => {
                 let Some(Entry { queue, .. }) = self.queues.get_mut(queue) else { return };
-                intake.room = queue.settings().max_length.map(|max| max.saturating_sub(queue.ready().messages));
+                let (settings, ready) = (queue.settings(), queue.ready());
+                intake.room = settings.max_length.map(|max| max.saturating_sub(ready.messages));
+                // A stream's limit is its retention, which refuses nothing.
+                let max_bytes = settings.max_length_bytes.filter(|_| settings.kind != QueueType::Stream);
+                intake.room_bytes = max_bytes.map(|max| max.saturating_sub(ready.body_bytes));
                 let is_full = intake.room == Some(0) || !intake.refused.is_empty();
                 let obstacle = self.services.commons.alarm.or(intake.obstacle);
                 intake.obstacle = obstacle.or(is_full.then_some("the queue is at its length limit"));

@@ -243,6 +243,22 @@ fn what_cannot_be_moved_stays_and_is_named() {
 }
 
 #[test]
+fn no_message_passes_one_that_a_limit_of_bytes_has_refused() {
+    with_pair(|pair| {
+        let queue = pair.old.durable_queue("q", table! { "x-max-length-bytes" => 12 });
+        pair.run(&["--only", "definitions"], 0);
+        let new = pair.channel();
+        new.send(&queue, ["here"]);
+        pair.old.send(&queue, ["a", "b", "too long", "c"]);
+        eventually(4, || pair.old.ready(&queue));
+        assert_eq!(pair.run(&[], 1)["moved"], 2);
+        assert_eq!(new.drain(&queue), ["here", "a", "b"]);
+        pair.run(&[], 0);
+        assert_eq!(new.drain(&queue), ["too long", "c"]);
+    });
+}
+
+#[test]
 fn a_wrong_address_or_login_changes_nothing() {
     with_pair(|pair| {
         pair.old.send(&pair.old.durable_queue("q", table! {}), ["stays"]);
