@@ -145,7 +145,7 @@ fn lookup<'v>(value: &'v Value, column: &str) -> Option<&'v Value> {
     column.split('.').try_fold(value, |value, key| value.get(key))
 }
 
-fn compare(a: &Value, b: &Value) -> Ordering {
+pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
     let number = |value: &Value| value.as_f64().unwrap_or(f64::NEG_INFINITY);
     number(a).total_cmp(&number(b)).then_with(|| (a.as_str(), a.as_bool()).cmp(&(b.as_str(), b.as_bool())))
 }

@@ -41,6 +41,10 @@ pub(super) fn find<'c>(call: &Call, catalog: &'c Catalog) -> Answer<&'c QueueEnt
     found(catalog.queue_named(call.vhost(catalog)?, &call.target.name).filter(|queue| !queue.spec.is_hidden()))
 }
 
+pub(super) fn state(queue: &QueueEntry) -> &'static str {
+    if queue.is_paused { "paused" } else { "running" }
+}
+
 #[derive(Serialize)]
 struct QueueView {
     #[serde(flatten)]
@@ -82,7 +86,7 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
             exclusive: queue.spec.owner.is_some(),
             node: call.api.node.clone(),
             shard: id.shard.index(),
-            state: if queue.is_paused { "paused" } else { "running" },
+            state: state(queue),
             policy,
             operator_policy,
             effective_policy_definition: Fields(catalog.effective_definition(queue)),
@@ -105,8 +109,8 @@ pub(super) async fn list(call: Call) -> Answer {
         let page = call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?;
         Ok((queues.iter().map(|queue| queue.2).collect::<Vec<_>>(), page))
     })?;
-    if let Some((page, figure)) = page.zip(ranking::figure(&call.listing.sort)) {
-        let ids = ranking::page_by(&call, ids, figure, page).await;
+    if let Some((page, key)) = page.zip(ranking::key(&call.listing.sort)) {
+        let ids = ranking::page_by(&call, ids, key, page).await;
         return call.listing.answer(&views(&call, &ids).await, Some(page));
     }
     call.listing.finish(views(&call, &ids).await, page)

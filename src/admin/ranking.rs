@@ -1,15 +1,45 @@
-//! A page of queues in the order of one figure. Only that figure is kept of each queue, where the
+//! A page of queues in the order of one column. Only that column is kept of each queue, where the
 //! general way would build all of its JSON.
+
+use serde_json::Value;
 
 use super::call::Call;
 use super::figures;
-use super::listing::Page;
+use super::listing::{Page, compare};
+use super::queues;
+use crate::catalog::{Catalog, QueueEntry};
 use crate::model::{QueueCounter, QueueId};
 use crate::queue::QueueReport;
 
-pub(super) type Figure = fn(&QueueReport) -> f64;
+type Figure = fn(&QueueReport) -> f64;
+type Trait = fn(&Catalog, &QueueEntry) -> Value;
 
-pub(super) fn figure(column: &str) -> Option<Figure> {
+pub(super) enum Key {
+    /// The shards know it.
+    Figure(Figure),
+    /// The catalog knows it.
+    Trait(Trait),
+}
+
+pub(super) fn key(column: &str) -> Option<Key> {
+    figure(column).map(Key::Figure).or(queue_trait(column).map(Key::Trait))
+}
+
+fn queue_trait(column: &str) -> Option<Trait> {
+    Some(match column {
+        "type" => |_, queue| queue.spec.kind().name().into(),
+        "durable" => |_, queue| queue.spec.durable.into(),
+        "auto_delete" => |_, queue| queue.spec.auto_delete.into(),
+        "exclusive" => |_, queue| queue.spec.owner.is_some().into(),
+        "shard" => |_, queue| queue.id.shard.index().into(),
+        "state" => |_, queue| queues::state(queue).into(),
+        "policy" => |catalog, queue| catalog.policies_of(queue)[0].map(|policy| &*policy.name).into(),
+        "operator_policy" => |catalog, queue| catalog.policies_of(queue)[1].map(|policy| &*policy.name).into(),
+        _ => return None,
+    })
+}
+
+fn figure(column: &str) -> Option<Figure> {
     use QueueCounter::*;
     Some(match column {
         "messages" => |report| (report.gauges.ready + report.gauges.unacknowledged + report.gauges.delayed) as f64,
@@ -29,10 +59,19 @@ pub(super) fn figure(column: &str) -> Option<Figure> {
 }
 
 /// Equals stay in the order of `ids`.
-pub(super) async fn page_by(call: &Call, ids: Vec<QueueId>, figure: Figure, page: Page) -> Vec<QueueId> {
-    let reports = figures::of_queues(&call.broker, &ids).await;
-    let mut ranked: Vec<_> = reports.iter().map(|report| report.as_ref().map_or(0.0, figure)).zip(ids).collect();
-    ranked.sort_by(|a, b| call.listing.directed(a.0.total_cmp(&b.0)));
+pub(super) async fn page_by(call: &Call, ids: Vec<QueueId>, key: Key, page: Page) -> Vec<QueueId> {
+    let values: Vec<Value> = match key {
+        Key::Figure(figure) => {
+            let reports = figures::of_queues(&call.broker, &ids).await;
+            reports.iter().map(|report| report.as_ref().map_or(0.0, figure).into()).collect()
+        }
+        Key::Trait(value_of) => {
+            let catalog = call.broker.catalog();
+            ids.iter().map(|&id| catalog.queue(id).map_or(Value::Null, |queue| value_of(&catalog, queue))).collect()
+        }
+    };
+    let mut ranked: Vec<_> = values.iter().zip(ids).collect();
+    ranked.sort_by(|a, b| call.listing.directed(compare(a.0, b.0)));
     page.cut(&mut ranked);
     ranked.into_iter().map(|(_, id)| id).collect()
 }

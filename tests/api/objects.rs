@@ -59,6 +59,31 @@ fn listings_are_filtered_sorted_and_paged() {
 }
 
 #[test]
+fn a_page_of_queues_has_the_order_of_the_whole_list() {
+    with_api(|broker, api| {
+        let channel = broker.channel();
+        channel.declare(
+            "d",
+            QueueDeclareOptions { exclusive: true, auto_delete: true, ..Default::default() },
+            table! {},
+        );
+        for (name, kind) in [("a", "stream"), ("b", "classic"), ("c", "quorum"), ("e", "classic")] {
+            channel.durable_queue(name, table! { "x-queue-type" => kind });
+        }
+        api.put("queues/%2F/b/pause", json!({}));
+        for (route, pattern) in [("policies", "^b$"), ("operator-policies", "^c$")] {
+            api.put(&format!("{route}/%2F/p"), json!({ "pattern": pattern, "definition": { "max-length": 1 } }));
+        }
+        for column in ["type", "durable", "auto_delete", "exclusive", "shard", "state", "policy", "operator_policy"] {
+            for reverse in [false, true] {
+                let route = format!("queues?columns=name&sort={column}&sort_reverse={reverse}");
+                assert_eq!(api.get(&format!("{route}&page=1"))["items"], api.get(&route), "{route}");
+            }
+        }
+    });
+}
+
+#[test]
 fn a_binding_is_deleted_by_its_properties_key() {
     with_api(|_, api| {
         api.put("queues/%2F/q", Value::Null);
