@@ -121,7 +121,8 @@ impl Queue {
             }
             page.bytes += record.as_bytes().len();
             let record = records.slice_ref(record.as_bytes());
-            page.messages.push(Glimpse { sequence, redelivered: lane.is_redelivery(sequence), record });
+            let redelivered = self.stream.is_none() && lane.is_redelivery(sequence);
+            page.messages.push(Glimpse { sequence, redelivered, record });
         }
         Ok(end)
     }

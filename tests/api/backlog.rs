@@ -36,6 +36,17 @@ fn restart(broker: &mut Broker) -> Api {
 }
 
 #[test]
+fn a_restart_flags_nothing_in_a_stream() {
+    with_api(|broker, _| {
+        let channel = broker.channel();
+        fill(&channel, &channel.durable_queue("log", table! { "x-queue-type" => "stream" }), 0..1);
+        broker.kill();
+        broker.start(1, &HTTP);
+        assert_eq!(browse(&Api::of(broker), "log", "")["items"][0]["redelivered"], false);
+    });
+}
+
+#[test]
 fn browsing_shows_ready_messages_in_order_and_changes_nothing() {
     with_api(|broker, api| {
         let channel = broker.channel();

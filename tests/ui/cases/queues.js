@@ -119,6 +119,15 @@ test("dead letters go back, one or all, and the rest is moved", async () => {
   await eventually(["2", "1", "3", "never died"], previews);
 });
 
+test("a stream's pages offer nothing that would take messages out", async () => {
+  await queueOf("log", ["kept"], { arguments: { "x-queue-type": "stream" } });
+  await visit(tab, "queues/%2F/log/messages");
+  await sees("Kept1");
+  await tab.locator("summary").click();
+  await sees("Download");
+  assert.equal(await tab.getByRole("button", { name: /Purge|Move/ }).count(), 0);
+});
+
 test("the charts follow the broker, and the shards name their hottest queues", async () => {
   await queueOf("hot", numbers(0, 3000));
   const { shard } = await broker.api("GET", "queues/%2F/hot");

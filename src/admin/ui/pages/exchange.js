@@ -156,7 +156,7 @@ export function exchangePage(page) {
     confirm(
       "Delete exchange",
       name,
-      "Its bindings go with it, and publishing to it will fail.",
+      `Its bindings ${scene?.exchange.messages_delayed === undefined ? "" : "and its delayed messages "}go with it, and publishing to it will fail.`,
       () => send("DELETE", route),
       () => go("exchanges"),
     );

@@ -48,8 +48,14 @@ async function download(route, { id }) {
   saveAs(`message-${id}.bin`, new Blob([Uint8Array.from(atob(items[0].payload), (octet) => octet.charCodeAt(0))]));
 }
 
-/** @param {Named} queue @param {string} route @param {Message} message @param {() => unknown} after */
-function contents(queue, route, message, after) {
+/**
+ * @param {Named} queue
+ * @param {string} route
+ * @param {Message} message
+ * @param {boolean} isMovable
+ * @param {() => unknown} after
+ */
+function contents(queue, route, message, isMovable, after) {
   const { headers = {}, ...properties } = message.properties;
   const [{ vhost }, death, body] = [queue, deathOf(message), payload(message)];
   const part = body.shownBytes < message.payload_bytes ? `the first ${bytes(body.shownBytes)} of ` : "";
@@ -61,8 +67,8 @@ function contents(queue, route, message, after) {
     ...entries(properties),
   ]);
   const actions = row(
-    death && button("Send back", () => sendBack(queue, route, after, message.id), "back"),
-    button("Move", () => move(queue, route, after, message.id), "move"),
+    isMovable && death && button("Send back", () => sendBack(queue, route, after, message.id), "back"),
+    isMovable && button("Move", () => move(queue, route, after, message.id), "move"),
     button("Download", () => download(route, message).catch((error) => toast(error.message)), "consumer"),
   );
   return h(
@@ -113,21 +119,23 @@ export function messagesTab(page, queue, route) {
   /** The pages that led here, and this one. @type {Cursor[]} */
   let trail = [];
 
-  /** @param {Cursor[]} wanted @param {Browsed} answer */
-  function show(wanted, { items, next, messages_ready }) {
+  /** @param {Cursor[]} wanted @param {Browsed} answer @param {boolean} isMovable */
+  function show(wanted, { items, next, messages_ready }, isMovable) {
     const [{ position }, earlier] = [wanted[wanted.length - 1], wanted.slice(0, -1)];
     page.remember({ at: position ? String(position + 1) : "" });
     const none = position
       ? blank("message", "No message is that far back", `The queue has ${count(messages_ready)} ready.`)
-      : blank("message", "No messages are ready", "Those that consumers hold unacknowledged aren't shown.");
+      : blank("message", "No messages are ready", "Unacknowledged and delayed ones aren't shown.");
     const lines = items.map((message, at) =>
-      line(message, position + at, () => contents(queue, route, message, reload)),
+      line(message, position + at, () => contents(queue, route, message, isMovable, reload)),
     );
     list.replaceChildren(...(lines.length ? lines : [none]));
     patch(
       tools,
-      items.some(deathOf) && button("Send dead letters back", () => sendBack(queue, route, reload), "back"),
-      messages_ready > 0 && button("Move messages", () => move(queue, route, reload), "move"),
+      isMovable &&
+        items.some(deathOf) &&
+        button("Send dead letters back", () => sendBack(queue, route, reload), "back"),
+      isMovable && messages_ready > 0 && button("Move messages", () => move(queue, route, reload), "move"),
     );
     const before = earlier.length
       ? earlier
@@ -151,9 +159,9 @@ export function messagesTab(page, queue, route) {
     const { position, from } = wanted[wanted.length - 1];
     const query = { ...(from ? { from } : { position }), count: PAGE_SIZE, truncate: SHOWN_BYTES };
     try {
-      /** @type {Browsed} */
-      const answer = await get(`${route}/messages`, query);
-      if (trail === wanted) show(wanted, answer);
+      /** @type {[Browsed, Pick<Queue, "type">]} */
+      const [answer, { type }] = await Promise.all([get(`${route}/messages`, query), get(route, { columns: "type" })]);
+      if (trail === wanted) show(wanted, answer, type !== "stream");
     } catch (error) {
       if (trail === wanted) list.replaceChildren(h("div", "contents", notice("warning", "", reasonOf(error))));
     }

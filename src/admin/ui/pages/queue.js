@@ -33,7 +33,7 @@ import { queueBadges } from "./queues.js";
 
 /** @param {Queue} queue */
 const tiles = ({ message_stats: stats, ...queue }) => [
-  tile("Ready", count(queue.messages_ready), bytes(queue.message_bytes_ready)),
+  tile(queue.type === "stream" ? "Kept" : "Ready", count(queue.messages_ready), bytes(queue.message_bytes_ready)),
   tile("Unacked", count(queue.messages_unacknowledged), counted(queue.consumers, "consumer")),
   queue.messages_delayed > 0 && tile("Delayed", count(queue.messages_delayed), "not yet due"),
   tile("In", rate(stats?.publish_details.rate ?? 0), "published"),
@@ -96,7 +96,8 @@ function detailsTab(page, named, route) {
 export function queuePage(page) {
   const [vhost, name, tab = ""] = page.names;
   const [named, route] = [{ vhost, name }, path`queues/${vhost}/${name}`];
-  const [about, figures, pausing, paused] = [row(), h("div", "tiles"), h("div"), h("div")];
+  const [about, figures, paused] = [row(), h("div", "tiles"), h("div")];
+  const [pausing, purging] = [h("div"), h("div")];
   /** @type {{ node: Child, show?: (queue: Queue) => void, reload?: () => unknown }} */
   const shown = (tab === "messages" ? messagesTab : detailsTab)(page, named, route);
   const after = shown.reload ?? page.refresh;
@@ -110,6 +111,7 @@ export function queuePage(page) {
       pausing,
       !queue.exclusive && (isPaused ? button("Resume", resume, "resume") : button("Pause", pause, "pause")),
     );
+    patch(purging, queue.type !== "stream" && button("Purge", purge, undefined, "danger"));
     patch(
       paused,
       isPaused && notice("warning", "Paused.", "It takes messages, and delivers none until it is resumed."),
@@ -130,7 +132,7 @@ export function queuePage(page) {
     confirm(
       "Purge queue",
       name,
-      "Its ready messages are lost for good.",
+      "Its ready and delayed messages are lost for good.",
       () => send("DELETE", `${route}/contents`),
       after,
     );
@@ -155,7 +157,7 @@ export function queuePage(page) {
   const actions = [
     button("Publish", () => publish({ vhost, name: "" }, name, after), "send"),
     pausing,
-    button("Purge", purge, undefined, "danger"),
+    purging,
     button("Delete", remove, undefined, "danger"),
   ];
   return [
