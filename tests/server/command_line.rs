@@ -110,7 +110,7 @@ fn queues_are_listed_paused_and_emptied() {
     server.run_all(&["queues declare a --arg x-max-length=5", "queues pause a"]);
     let table = server.run("queues list --sort ready").text();
     let words = |line: &str| line.split_whitespace().map(str::to_owned).collect::<Vec<_>>();
-    let rows: Vec<_> = table.lines().map(words).map(|row| format!("{} {} {}", row[0], row[5], row[7])).collect();
+    let rows: Vec<_> = table.lines().map(words).map(|row| format!("{} {} {}", row[0], row[6], row[8])).collect();
     assert_eq!(rows, ["READY STATE NAME", "1,000 running big", "0 paused a"]);
     assert_eq!(server.column("queues list bi", "name"), json!(["big"]));
     server.run_all(&["queues resume a"]);
@@ -126,6 +126,17 @@ fn queues_are_listed_paused_and_emptied() {
     server.run("queues delete big --if-empty").fails(1, "not empty");
     server.run_all(&["queues purge big --yes", "queues delete big --if-empty", "queues delete a -y"]);
     assert_eq!(server.json("queues"), json!([]));
+}
+
+#[test]
+fn delayed_messages_are_counted_and_not_dropped_unasked() {
+    let server = Server::with(&[]);
+    server.run_all(&["exchanges declare later -t x-delayed-message --arg x-delayed-type=direct"]);
+    server.run_all(&["publish key body -e later -H x-delay=3600000"]);
+    assert_eq!(server.json("status")["delayed"], 1);
+    assert_says(&server.run("exchanges").text(), "1        x-delayed-type=direct");
+    server.run("exchanges delete later").fails(2, "holds 1 messages");
+    server.run_all(&["exchanges delete later --yes"]);
 }
 
 #[test]

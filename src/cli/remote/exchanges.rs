@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Arguments, Declaration, Format, Scope, Task, name};
+use super::{Arguments, Consent, Declaration, Format, Scope, Task, name};
 use crate::cli::api::{Api, route};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::table::Column;
@@ -14,6 +14,7 @@ const EXCHANGE_COLUMNS: &[Column] = &[
     ("Name", "/name", Text),
     ("Type", "/type", Text),
     ("Durable", "/durable", Text),
+    ("Delayed", "/messages_delayed", Text),
     ("Arguments", "/arguments", Text),
 ];
 
@@ -42,14 +43,16 @@ enum ExchangeAction {
     Declare {
         #[command(flatten)]
         exchange: Declaration,
-        /// direct, fanout, topic, headers or x-consistent-hash
+        /// direct, fanout, topic, headers, x-consistent-hash, or x-delayed-message with --arg x-delayed-type=TYPE
         #[arg(short = 't', long = "type", value_name = "TYPE", default_value = "direct")]
         kind: String,
     },
-    /// Deletes an exchange with its bindings
+    /// Deletes an exchange with its bindings. Asks first if messages wait in it
     Delete {
         #[arg(value_parser = name())]
         name: String,
+        #[command(flatten)]
+        consent: Consent,
     },
 }
 
@@ -63,7 +66,13 @@ impl Task for Exchanges {
                 body["type"] = kind.into();
                 api.put(route, &body)
             }
-            ExchangeAction::Delete { name } => api.delete(route!("exchanges/{}/{}", self.scope.one(), name)),
+            ExchangeAction::Delete { name, consent } => {
+                let route = route!("exchanges/{}/{}", self.scope.one(), name);
+                if api.get::<Value>(route)?["messages_delayed"].as_u64() > Some(0) {
+                    consent.obtain(api, "delete", route)?;
+                }
+                api.delete(route)
+            }
         }
     }
 }

@@ -149,13 +149,14 @@ struct Consent {
 }
 
 impl Consent {
-    /// `route` is that of the queue or the virtual host whose messages would go.
+    /// `route` is that of the queue, the delayed exchange or the virtual host whose messages would go.
     fn obtain(&self, api: &Api, verb: &str, route: &str) -> Outcome {
         if self.yes {
             return Ok(());
         }
         let doomed: Value = api.get(route)?;
-        let [name, messages] = [("/name", table::Form::Text), ("/messages", table::Form::Count)]
+        let held = if doomed["messages"].is_null() { "/messages_delayed" } else { "/messages" };
+        let [name, messages] = [("/name", table::Form::Text), (held, table::Form::Count)]
             .map(|(pointer, form)| table::cell(&doomed, pointer, form));
         if !io::stdin().is_terminal() {
             return Err(Failure::new(

@@ -13,6 +13,7 @@ use crate::cli::table::{self, Column};
 pub(super) const COLUMNS: &[Column] = &[
     ("Ready", "/messages_ready", Count),
     ("Unacked", "/messages_unacknowledged", Count),
+    ("Delayed", "/messages_delayed", Count),
     ("Consumers", "/consumers", Count),
     ("In/s", "/message_stats/publish_details/rate", Count),
     ("Out/s", "/message_stats/deliver_get_details/rate", Count),
@@ -76,7 +77,7 @@ enum Action {
         #[command(flatten)]
         consent: Consent,
     },
-    /// Drops a queue's ready messages
+    /// Drops a queue's ready and delayed messages
     Purge {
         #[command(flatten)]
         queue: Queue,

@@ -20,6 +20,7 @@ const CARD: &[Column] = &[
     ("Queues", "/queues", Count),
     ("Ready", "/ready", Count),
     ("Unacknowledged", "/unacknowledged", Count),
+    ("Delayed", "/delayed", Count),
     ("Published/s", "/published_per_second", Count),
     ("Delivered/s", "/delivered_per_second", Count),
     ("Memory", "/memory_bytes", Bytes),
@@ -67,6 +68,7 @@ pub(super) fn fetch(api: &Api) -> Outcome<Value> {
         "connections": objects["connections"], "channels": objects["channels"],
         "consumers": objects["consumers"], "queues": objects["queues"],
         "ready": depth["messages_ready"], "unacknowledged": depth["messages_unacknowledged"],
+        "delayed": depth["messages_delayed"],
         "published_per_second": rate("publish_details"), "delivered_per_second": rate("deliver_get_details"),
     });
     status.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
