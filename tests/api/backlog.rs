@@ -39,10 +39,11 @@ fn restart(broker: &mut Broker) -> Api {
 fn a_restart_flags_nothing_in_a_stream() {
     with_api(|broker, _| {
         let channel = broker.channel();
-        fill(&channel, &channel.durable_queue("log", table! { "x-queue-type" => "stream" }), 0..1);
+        let stream = channel.durable_queue("log", table! { "x-queue-type" => "stream" });
+        fill(&channel, &stream, 0..1);
         broker.kill();
         broker.start(1, &HTTP);
-        assert_eq!(browse(&Api::of(broker), "log", "")["items"][0]["redelivered"], false);
+        assert_eq!(browse(&Api::of(broker), &stream, "")["items"][0]["redelivered"], false);
     });
 }
 

@@ -68,7 +68,7 @@ fn a_page_of_queues_has_the_order_of_the_whole_list() {
             table! {},
         );
         for (name, kind) in [("a", "stream"), ("b", "classic"), ("c", "quorum"), ("e", "classic")] {
-            channel.durable_queue(name, table! { "x-queue-type" => kind });
+            api.put(&format!("queues/%2F/{name}"), json!({ "durable": true, "arguments": { "x-queue-type": kind } }));
         }
         api.put("queues/%2F/b/pause", json!({}));
         for (route, pattern) in [("policies", "^b$"), ("operator-policies", "^c$")] {
