@@ -189,6 +189,9 @@ fn users_get_passwords_rights_and_limits() {
     server.run("users -u ann").fails(2, "SHARDMQ_PASSWORD");
     server.run_all(&["permissions delete ann -p shop", "users delete ann", "vhosts delete shop -y"]);
     server.run("users set-tags ann").fails(5, "no user 'ann'");
+    for words in ["users delete guest", "users set-tags guest monitoring"] {
+        server.run(words).fails(1, "the last administrator");
+    }
 }
 
 #[test]

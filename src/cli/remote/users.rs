@@ -10,6 +10,8 @@ use crate::cli::password::NewPassword;
 use crate::cli::table::Column;
 use crate::cli::table::Form::Text;
 
+const ADMINISTRATOR: &str = "administrator";
+
 const USER_COLUMNS: &[Column] = &[("Name", "/name", Text), ("Tags", "/tags", Text)];
 
 const PERMISSION_COLUMNS: &[Column] = &[
@@ -85,11 +87,26 @@ impl Task for Users {
                 put(&name, json!({ "password": password.obtain(&name)?, "tags": user["tags"] }))
             }
             UserAction::SetTags(TaggedUser { name, tags }) => {
+                if !tags.iter().any(|tag| tag == ADMINISTRATOR) {
+                    require_administrator_besides(api, &name)?;
+                }
                 find(&name).and_then(|_| put(&name, json!({ "tags": tags })))
             }
-            UserAction::Delete { name } => api.delete(route!("users/{}", name)),
+            UserAction::Delete { name } => {
+                require_administrator_besides(api, &name)?;
+                api.delete(route!("users/{}", name))
+            }
         }
     }
+}
+
+/// Without one, it would take a restart to manage the broker again.
+fn require_administrator_besides(api: &Api, name: &str) -> Outcome {
+    let users: Vec<Value> = api.get("users?columns=name,tags")?;
+    let mut tags =
+        users.iter().filter(|user| user["name"] != name).filter_map(|user| user["tags"].as_array()).flatten();
+    let refusal = || Failure::new(Exit::Failed, format!("'{name}' is the last administrator. Add another first"));
+    tags.any(|tag| tag == ADMINISTRATOR).then_some(()).ok_or_else(refusal)
 }
 
 #[derive(Args)]
