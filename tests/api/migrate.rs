@@ -243,6 +243,32 @@ fn what_cannot_be_moved_stays_and_is_named() {
 }
 
 #[test]
+fn a_stream_is_copied_once_however_often_that_is_run() {
+    with_pair(|pair| {
+        let stream = pair.old.durable_queue("log", table! { "x-queue-type" => "stream" });
+        pair.fill(&stream, 5000);
+        assert_eq!(pair.run(&["--dry-run"], 0)["moved"], 5000);
+        let mut run = Process::spawn(pair.command().stdout(Stdio::null()));
+        eventually(true, || pair.has_arrived(&stream));
+        pair.broker.kill();
+        run.exit_status();
+        pair.broker.start(1, &HTTP);
+        pair.api = Api::of(pair.broker);
+        pair.run(&[], 0);
+        pair.old.send(&stream, ["5000"]);
+        assert_eq!([&pair.run(&[], 0)["moved"], &pair.run(&[], 0)["moved"]], [1, 0]);
+
+        let new = pair.channel();
+        new.send(&stream, ["5001"]);
+        assert!(row(&pair.run(&[], 1), &stream)["reason"].as_str().unwrap().contains("no copy"));
+        new.prefetch(6000);
+        let messages = new.consume_with(&stream, Default::default(), table! { "x-stream-offset" => 0 }).take(5002);
+        assert!(bodies(&messages) == numbers(0..5002));
+        assert_eq!(messages[4321].header("x-migrated-offset").and_then(|at| at.as_long_long_int()), Some(4321));
+    });
+}
+
+#[test]
 fn no_message_passes_one_that_a_limit_of_bytes_has_refused() {
     with_pair(|pair| {
         let queue = pair.old.durable_queue("q", table! { "x-max-length-bytes" => 12 });

@@ -11,9 +11,10 @@ use serde::Deserialize;
 
 use super::report::Queue;
 use super::source::{Source, unexpected};
+use super::stream;
 use crate::admin::Client;
 use crate::amqp::method::*;
-use crate::amqp::{ContentHeader, Frame, FrameKind};
+use crate::amqp::{ContentHeader, Frame, FrameKind, TableBuf, Value};
 use crate::cli::api::{Api, route};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::limits::MIB;
@@ -24,10 +25,10 @@ const WINDOW_BYTES: usize = 4 * MIB;
 const WINDOW_FIRST: usize = 16;
 const WINDOW_MAX: usize = 2048;
 /// Messages that were counted may have expired, or gone to another consumer.
-const QUIET: Duration = Duration::from_secs(1);
-/// So many times that long, a queue may have messages and deliver none.
-const QUIET_TIMES_MAX: usize = 30;
-const CONSUMER_TAG: &str = "shardmq-migrate";
+pub(super) const QUIET: Duration = Duration::from_secs(1);
+/// For so long a queue may have messages and deliver none.
+pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const CONSUMER_TAG: &str = "shardmq-migrate";
 
 pub(super) struct Carrier<'a> {
     pub here: &'a Api,
@@ -54,6 +55,8 @@ struct Window<'a> {
     frames: Vec<u8>,
     tags: Vec<u64>,
     stored: Vec<u64>,
+    /// Of a stream: the offset behind what has been taken.
+    offset: Option<u64>,
     /// How many more the queue here has room for.
     room: u64,
     /// Once this is set, nothing more is stored, as that would be out of order.
@@ -64,11 +67,16 @@ impl Carrier<'_> {
     /// Moves as many messages as the queue had when it was last counted.
     pub async fn carry(&self, source: &mut Source<'_>, queue: &mut Queue) -> Outcome {
         let route = route!("queues/{}/{}/messages", queue.vhost, queue.name);
-        let mut window = Window::open(self.here, route);
-        let (mut wanted, mut size, mut quiet_times) = (queue.left, WINDOW_FIRST, 0);
+        let mut window = Window::open(self.here, route, queue.offset);
+        let (mut wanted, mut size, mut silence) = (queue.left, WINDOW_FIRST, Duration::ZERO);
+        let stream_end = queue.offset.map(|offset| offset + queue.left);
         loop {
-            // The answer also shows that the acknowledgements before it have arrived.
-            queue.left = source.count(queue).await?.ready + window.unstored();
+            queue.left = window.unstored()
+                + match stream_end.zip(window.offset) {
+                    Some((end, offset)) => end.saturating_sub(offset),
+                    // The answer also shows that the acknowledgements before it have arrived.
+                    None => source.count(queue).await?.ready,
+                };
             let is_over = wanted == 0 || queue.left == 0 || self.interrupted.load(Ordering::Relaxed);
             // What is neither stored nor acknowledged goes back with the connection, which an error ends.
             if is_over && window.unstored() == 0 {
@@ -89,22 +97,29 @@ impl Carrier<'_> {
             window.acknowledge(client);
 
             let stored = window.stored.len() as u64;
-            (queue.moved, queue.left, wanted) = (queue.moved + stored, queue.left - stored, wanted - stored);
+            (queue.moved, queue.offset) = (queue.moved + stored, window.offset);
+            // A stream may deliver more than the prefetch.
+            [queue.left, wanted] = [queue.left, wanted].map(|count| count.saturating_sub(stored));
             self.bar.inc(stored);
             size = (WINDOW_BYTES * window.taken / window.taken_bytes.max(1)).clamp(1, WINDOW_MAX.min(4 * size));
-            quiet_times = if window.taken == 0 { quiet_times + 1 } else { 0 };
-            if quiet_times == QUIET_TIMES_MAX {
-                return Err(Failure::new(Exit::Failed, "the old broker delivers none of its messages"));
+            silence = if window.taken == 0 { silence + QUIET } else { Duration::ZERO };
+            if silence >= PATIENCE {
+                return Err(undelivered());
             }
         }
     }
 }
 
+pub(super) fn undelivered() -> Failure {
+    Failure::new(Exit::Failed, "the old broker delivers none of its messages")
+}
+
 impl<'a> Window<'a> {
     /// An empty lot asks whether the queue is here, and has room.
-    fn open(here: &'a Api, route: &'a str) -> Self {
+    fn open(here: &'a Api, route: &'a str, offset: Option<u64>) -> Self {
         let (frames, tags, stored) = Default::default();
-        let mut window = Self { here, route, taken: 0, taken_bytes: 0, frames, tags, stored, room: 0, obstacle: None };
+        let mut window =
+            Self { here, route, taken: 0, taken_bytes: 0, frames, tags, stored, offset, room: 0, obstacle: None };
         window.store();
         window
     }
@@ -115,7 +130,13 @@ impl<'a> Window<'a> {
 
     async fn consume(&mut self, client: &mut Client, queue: &str, count: usize) -> Outcome {
         client.call(BasicQos { prefetch_count: count as u16, ..Default::default() }).await?;
-        client.send(BasicConsume { queue, consumer_tag: CONSUMER_TAG, ..Default::default() });
+        let arguments = self.offset.map_or_else(TableBuf::default, |at| stream::starting_at(Value::I64(at as i64)));
+        client.send(BasicConsume {
+            queue,
+            consumer_tag: CONSUMER_TAG,
+            arguments: arguments.as_table(),
+            ..Default::default()
+        });
         self.receive(client).await?;
         while self.taken < count && client.has_input_within(QUIET).await? {
             self.receive(client).await?;
@@ -146,7 +167,11 @@ impl<'a> Window<'a> {
             Method::BasicConsumeOk(_) | Method::BasicCancelOk(_) | Method::BasicGetEmpty(_) => return Ok(false),
             other => return Err(unexpected(other)),
         }
-        let (properties, body) = client.receive_content().await?;
+        let (mut properties, body) = client.receive_content().await?;
+        if self.offset.is_some() {
+            let (offset, stamped) = stream::stamp(&properties)?;
+            (self.offset, properties) = (Some(offset + 1), stamped);
+        }
         ContentHeader::basic(body.len() as u64, &properties).encode(0, &mut self.frames);
         Frame { kind: FrameKind::Body, channel: 0, payload: &body }.encode(&mut self.frames);
         self.taken += 1;

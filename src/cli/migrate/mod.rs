@@ -1,12 +1,13 @@
 //! `shardmq migrate`: copies a running broker's definitions, and moves its queued messages here.
 //!
 //! It keeps no state. What is still in the old broker's queues is what remains to be done, because
-//! a message is acknowledged there only once it is stored here.
+//! a message is acknowledged there only once it is stored here. A stream says itself how far it is copied.
 
 mod carry;
 mod definitions;
 mod report;
 mod source;
+mod stream;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -89,7 +90,7 @@ impl Task for Migrate {
         if self.only != Some(Part::Definitions) {
             let source = source.insert(Source::find(&there, &url, self.from_amqp.as_deref(), &trust, &overview)?);
             report.queues = source.queues(&vhosts, self.queues.as_ref())?;
-            executor.block_on(source.survey(&mut report.queues, self.despite_consumers))?;
+            executor.block_on(source.survey(here, &mut report.queues, self.despite_consumers))?;
         }
         if self.only != Some(Part::Messages) {
             let chosen = (!self.vhosts.is_empty()).then_some(&*vhosts);
@@ -143,7 +144,7 @@ impl Migrate {
                     return Err(Failure::new(Exit::Failed, "interrupted. The same command goes on from here"));
                 }
             }
-            source.survey(queues, self.despite_consumers).await?;
+            source.survey(here, queues, self.despite_consumers).await?;
         }
         for queue in queues.iter_mut().filter(|queue| queue.is_waiting()) {
             queue.obstacle = Some("more keep coming. Stop its publishers, and run this again".to_owned());

@@ -12,6 +12,8 @@ pub(super) struct Queue {
     pub vhost: String,
     pub name: String,
     pub auto_delete: bool,
+    /// Of a stream: the offset from which it remains to be copied.
+    pub offset: Option<u64>,
     pub moved: u64,
     /// Messages that it had when they were last counted.
     pub left: u64,

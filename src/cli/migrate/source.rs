@@ -13,6 +13,7 @@ use url::Url;
 
 use super::PRODUCT;
 use super::report::Queue;
+use super::stream;
 use crate::admin::{self, Client};
 use crate::amqp::method::{Method, QueueDeclare};
 use crate::cli::api::{Api, Trust, route};
@@ -93,19 +94,22 @@ impl<'a> Source<'a> {
             for listed in all.into_iter().filter(|listed| pattern.is_none_or(|pattern| pattern.is_match(&listed.name)))
             {
                 let Listed { name, auto_delete, messages: left, .. } = listed;
-                let obstacle = match &*listed.r#type {
-                    "stream" => Some("it is a stream, whose messages can't be taken out".to_owned()),
-                    _ => listed.exclusive.then(|| "it is exclusive to a connection".to_owned()),
-                };
-                queues.push(Queue { vhost: vhost.clone(), name, auto_delete, moved: 0, left, obstacle });
+                let obstacle = listed.exclusive.then(|| "it is exclusive to a connection".to_owned());
+                let offset = (listed.r#type == "stream").then_some(0);
+                queues.push(Queue { vhost: vhost.clone(), name, auto_delete, offset, moved: 0, left, obstacle });
             }
         }
         Ok(queues)
     }
 
     /// Counts afresh over AMQP, as the API's figures lag.
-    pub async fn survey(&mut self, queues: &mut [Queue], despite_consumers: bool) -> Outcome {
+    pub async fn survey(&mut self, here: &Api, queues: &mut [Queue], despite_consumers: bool) -> Outcome {
         for queue in queues.iter_mut().filter(|queue| queue.obstacle.is_none()) {
+            if let Some(offset) = queue.offset {
+                let outcome = self.survey_stream(here, queue, offset).await;
+                self.settle(outcome, queue)?;
+                continue;
+            }
             let counts = self.count(queue).await.map(|Counts { ready, consumers }| {
                 queue.left = ready;
                 // A quorum queue counts this command's own consumer for a while after it has left.
@@ -115,6 +119,15 @@ impl<'a> Source<'a> {
             });
             self.settle(counts, queue)?;
         }
+        Ok(())
+    }
+
+    async fn survey_stream(&mut self, here: &Api, queue: &mut Queue, offset: u64) -> Outcome {
+        let counted = self.count(queue).await?.ready;
+        let held = stream::offsets_there(self.client(&queue.vhost).await?, &queue.name, counted).await?;
+        let copied_end = if queue.moved > 0 || held.is_empty() { offset } else { stream::copied_end(here, queue)? };
+        let start = held.start.max(copied_end);
+        (queue.offset, queue.left) = (Some(start), held.end.saturating_sub(start));
         Ok(())
     }
 
