@@ -27,6 +27,8 @@ pub(super) fn key(column: &str) -> Option<Key> {
 
 fn queue_trait(column: &str) -> Option<Trait> {
     Some(match column {
+        // It is the same for all.
+        "node" => |_, _| Value::Null,
         "type" => |_, queue| queue.spec.kind().name().into(),
         "durable" => |_, queue| queue.spec.durable.into(),
         "auto_delete" => |_, queue| queue.spec.auto_delete.into(),

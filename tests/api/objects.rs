@@ -74,7 +74,7 @@ fn a_page_of_queues_has_the_order_of_the_whole_list() {
         for (route, pattern) in [("policies", "^b$"), ("operator-policies", "^c$")] {
             api.put(&format!("{route}/%2F/p"), json!({ "pattern": pattern, "definition": { "max-length": 1 } }));
         }
-        for column in ["type", "durable", "auto_delete", "exclusive", "shard", "state", "policy", "operator_policy"] {
+        for column in "node type durable auto_delete exclusive shard state policy operator_policy".split(' ') {
             for reverse in [false, true] {
                 let route = format!("queues?columns=name&sort={column}&sort_reverse={reverse}");
                 assert_eq!(api.get(&format!("{route}&page=1"))["items"], api.get(&route), "{route}");
