@@ -12,6 +12,7 @@ use super::figures::{self, Totals, put_reading};
 use super::{Service, connections};
 use crate::connection::Transport;
 use crate::model::{Reading, ShardCounter};
+use crate::routing::ExchangeKind;
 use crate::runtime::ProcessUsage;
 use crate::shard::ShardReport;
 
@@ -20,7 +21,6 @@ pub(super) const RABBITMQ_VERSION: &str = "4.2.0";
 pub(super) const PRODUCT_NAME: &str = env!("CARGO_PKG_NAME");
 pub(super) const PRODUCT_VERSION: &str = env!("CARGO_PKG_VERSION");
 
-const EXCHANGE_TYPES: [&str; 6] = ["direct", "fanout", "headers", "topic", "x-consistent-hash", "x-delayed-message"];
 /// Those of RabbitMQ's flags whose promise to clients holds here.
 const FEATURE_FLAGS: [(&str, &str); 5] = [
     ("implicit_default_bindings", "The default exchange reaches every queue by its name"),
@@ -106,6 +106,8 @@ pub(super) async fn overview(call: Call) -> Answer {
         (figures::of_scope(&call, &scope).await, own.len() as u64, channels)
     };
     let node = &call.api.node;
+    let exchange_types =
+        ExchangeKind::ALL.map(|kind| json!({ "name": kind.name(), "description": kind.name(), "enabled": true }));
     let mut overview = json!({
         "product_name": PRODUCT_NAME, "product_version": PRODUCT_VERSION,
         "rabbitmq_version": RABBITMQ_VERSION, "management_version": RABBITMQ_VERSION,
@@ -113,7 +115,7 @@ pub(super) async fn overview(call: Call) -> Answer {
         "erlang_version": "", "erlang_full_version": "", "statistics_db_event_queue": 0,
         "cluster_name": node, "node": node, "cluster_tags": {}, "node_tags": {},
         "rates_mode": "basic", "disable_stats": false, "enable_queue_totals": false,
-        "exchange_types": EXCHANGE_TYPES.map(|name| json!({ "name": name, "description": name, "enabled": true })),
+        "exchange_types": exchange_types,
         "message_stats": totals.message_stats,
         "queue_totals": totals.depth,
         "object_totals": {

@@ -38,10 +38,11 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
+    pub const ALL: [Self; 6] =
+        [Self::Direct, Self::Fanout, Self::Headers, Self::Topic, Self::ConsistentHash, Self::Delayed];
+
     pub fn parse(name: &str) -> Option<Self> {
-        [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash, Self::Delayed]
-            .into_iter()
-            .find(|kind| kind.name() == name)
+        Self::ALL.into_iter().find(|kind| kind.name() == name)
     }
 
     /// The name in `exchange.declare`.

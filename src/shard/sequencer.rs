@@ -112,11 +112,11 @@ impl Shard {
                 (Effect::QueueDeleted(queue), _) if queue.shard == self.id => self.retire_queue(queue),
                 (Effect::QueueChanged(queue), _) => self.reconfigure_queue(queue),
                 (Effect::Store(definition), Some(sequencer)) => {
-                    self.services.store.define(definition.key(), Some(definition.encode()));
+                    self.services.store.definitions.define(definition.key(), Some(definition.encode()));
                     sequencer.last_durable = self.services.catalog.version();
                 }
                 (Effect::Unstore(definition), Some(sequencer)) => {
-                    self.services.store.define(definition.key(), None);
+                    self.services.store.definitions.define(definition.key(), None);
                     sequencer.last_durable = self.services.catalog.version();
                 }
                 _ => {}

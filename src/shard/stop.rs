@@ -26,7 +26,7 @@ impl Shard {
     pub fn has_stopped(&self) -> Option<bool> {
         let Stop::Saved { cleanly } = self.services.stop else { return None };
         let store = &self.services.store;
-        let defined = !store.has_unwritten_definitions();
+        let defined = store.definitions.is_done();
         let said_goodbye = self.connections.iter().all(|(_, connection)| connection.wants_socket_closed());
         (said_goodbye && (defined || store.is_failing())).then_some(cleanly && defined)
     }

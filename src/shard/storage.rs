@@ -36,7 +36,7 @@ impl Shard {
                 }
             }
             Done::Define(result) => {
-                if store.handle_define(result, now) {
+                if store.definitions.handle_written(result, now) {
                     self.handle_definitions_written();
                 }
             }

@@ -6,11 +6,13 @@
 
 mod check;
 mod checkpoint;
+mod definitions;
 mod disk;
 mod entry;
 mod header;
 mod index;
 mod job;
+mod loads;
 mod log;
 mod pick;
 mod recovery;

@@ -9,14 +9,16 @@ use std::sync::Arc;
 use std::{io, mem};
 
 use super::checkpoint::{CheckpointFailure, CheckpointJob, SegmentHold};
+use super::definitions::DefinitionWriter;
 use super::entry::ENTRY_HEADER_BYTES;
 use super::index::{Key, LogState};
 use super::job::Load;
+use super::loads::Loads;
 use super::log::{Commit, LogPosition};
 use super::pick::Pick;
 use super::segment::ExtentReader;
 use super::{Checkpoint, Extent, FileId, FileName, IndexChange, Job, LogEntry, Rewritten};
-use crate::limits::{LAZY_COMMIT_MS, LOADS_IN_FLIGHT, LOG_BACKLOG_BYTES, RECLAIM_MS};
+use crate::limits::{LAZY_COMMIT_MS, LOG_BACKLOG_BYTES, RECLAIM_MS};
 use crate::model::{Millis, NEVER, StoreId};
 
 /// So few that surveying them costs nothing to speak of.
@@ -86,13 +88,8 @@ pub struct Store {
     other_holds: usize,
     count_holds_at: Millis,
 
-    loads: VecDeque<Load>,
-    loading: usize,
-    load_at: Millis,
-
-    definitions: Vec<IndexChange>,
-    defining: bool,
-    define_at: Millis,
+    loads: Loads,
+    pub definitions: DefinitionWriter,
 }
 
 impl Store {
@@ -122,12 +119,8 @@ impl Store {
             // So that the first count leads to a look for garbage that the last run has left.
             other_holds: usize::MAX,
             count_holds_at: 0,
-            loads: VecDeque::new(),
-            loading: 0,
-            load_at: 0,
-            definitions: Vec::new(),
-            defining: false,
-            define_at: 0,
+            loads: Loads::default(),
+            definitions: DefinitionWriter::default(),
         }
     }
 
@@ -168,7 +161,7 @@ impl Store {
 
     /// Whether the last attempt to write failed.
     pub fn is_failing(&self) -> bool {
-        self.log_failed || self.checkpoint_failed || self.define_at > 0
+        self.log_failed || self.checkpoint_failed || self.definitions.is_failing()
     }
 
     /// Whether a failed commit has taken marks with it, so that a crash would bring settled messages back.
@@ -350,7 +343,7 @@ impl Store {
     }
 
     pub fn load(&mut self, queue: StoreId, extent: Extent) {
-        self.loads.push_back(Load { reader: self.reader, queue, extent });
+        self.loads.push(Load { reader: self.reader, queue, extent });
     }
 
     /// Reads some of an extent's messages. Whoever asks has counted the memory for them.
@@ -358,50 +351,13 @@ impl Store {
         self.jobs.push_back(Job::Pick(Pick { reader: self.reader, queue, extent, sequences, is_urgent }));
     }
 
-    /// After a failure, loads pause for a while.
     pub fn handle_load(&mut self, failed: bool, now: Millis) {
-        self.loading -= 1;
-        if failed {
-            self.load_at = now + RECLAIM_MS;
-        }
-    }
-
-    /// Adds one of the catalog's records to the next commit of the index, or with `None` removes it.
-    pub fn define(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
-        let key = Key::Definition(key);
-        self.definitions.push(match value {
-            Some(value) => key.put(&value),
-            None => key.remove(),
-        });
+        self.loads.handle_done(failed, now);
     }
 
     /// Starts a commit of all definitions so far, and says whether it did.
     pub fn poll_define(&mut self, now: Millis) -> bool {
-        let starts = !self.defining && !self.definitions.is_empty() && now >= self.define_at;
-        if starts {
-            self.defining = true;
-            self.jobs.push_back(Job::Define(mem::take(&mut self.definitions)));
-        }
-        starts
-    }
-
-    /// Returns whether the definitions are on disk. If not, they will be written afresh.
-    pub fn handle_define(&mut self, result: Result<(), (io::Error, Vec<IndexChange>)>, now: Millis) -> bool {
-        self.defining = false;
-        let Err((error, changes)) = result else {
-            self.define_at = 0;
-            return true;
-        };
-        if self.define_at == 0 {
-            tracing::error!(%error, "cannot write the index; durable declarations wait until it works");
-        }
-        self.definitions.splice(..0, changes);
-        self.define_at = now + RECLAIM_MS;
-        false
-    }
-
-    pub fn has_unwritten_definitions(&self) -> bool {
-        self.defining || !self.definitions.is_empty()
+        self.definitions.poll(now).map(|changes| self.jobs.push_back(Job::Define(changes))).is_some()
     }
 
     pub fn poll_job(&mut self, now: Millis) -> Option<Job> {
@@ -420,12 +376,7 @@ impl Store {
                 return Some(Job::Checkpoint(job));
             }
         }
-        if self.loading < LOADS_IN_FLIGHT && now >= self.load_at {
-            let load = self.loads.pop_front()?;
-            self.loading += 1;
-            return Some(Job::Load(load));
-        }
-        None
+        self.loads.poll(now).map(Job::Load)
     }
 
     /// When the store next has something to do that no finishing job will prompt.
@@ -435,8 +386,8 @@ impl Store {
             (true, self.count_holds_at),
             (self.may_commit(), self.commit_at),
             (idle && matches!(self.checkpointing, Checkpointing::Idle), self.reclaim_at),
-            (!self.loads.is_empty() && self.loading == 0, self.load_at),
-            (!self.definitions.is_empty() && !self.defining, self.define_at),
+            (true, self.loads.deadline()),
+            (true, self.definitions.deadline()),
         ];
         due.into_iter().filter(|(applies, _)| *applies).map(|(_, at)| at).min().unwrap_or(NEVER)
     }
