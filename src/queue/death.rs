@@ -83,7 +83,7 @@ impl DeadLetter {
         let delay_ms = delay_ms(&old.properties()).unwrap_or(0);
         let mut record = old.with_header(DELAY_HEADER, Value::I64(-(delay_ms as i64)));
         Record::set_time(&mut record, now);
-        Self { sequence, reason: DeathReason::Due, record: record.into() }
+        Self { sequence, reason: DeathReason::Due, record: record.into_boxed_slice().into() }
     }
 
     pub fn sequence(&self) -> u64 {

@@ -4,12 +4,11 @@
 //! If they go on to other queues, their records are picked ahead of time. From then on their
 //! entries are *imminent*, and no longer in the timetable.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BTreeMap, VecDeque};
 
 use super::serve::{Interrupted, TurnBudget};
 use super::timetable::Entry;
-use super::{Context, Queue, capacity_after_burst};
+use super::{Context, Queue};
 use crate::limits::LEAD_MS;
 use crate::model::{DeathReason, Millis, QueueType, lane_of};
 use crate::store::Purpose;
@@ -19,16 +18,40 @@ const IMMINENT_MAX: usize = 1 << 17;
 /// No more is picked while this many have come due and haven't been sent.
 const UNSENT_MAX: usize = 1 << 14;
 
+/// By the millisecond. A heap would miss the cache at each of its levels.
 #[derive(Default)]
-pub(super) struct Imminent(BinaryHeap<Reverse<Entry>>);
+pub(super) struct Imminent {
+    by_time: BTreeMap<Millis, VecDeque<Entry>>,
+    len: usize,
+}
 
 impl Imminent {
     pub fn next_time(&self) -> Option<Millis> {
-        self.0.peek().map(|first| first.0.due)
+        self.first().map(|first| first.due)
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
-        self.0.iter().map(|entry| entry.0)
+        self.by_time.values().flatten().copied()
+    }
+
+    fn first(&self) -> Option<Entry> {
+        self.by_time.first_key_value().map(|(_, entries)| entries[0])
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        let entries = self.by_time.entry(entry.due).or_default();
+        let is_last = entries.back().is_none_or(|last| *last <= entry);
+        entries.insert(if is_last { entries.len() } else { entries.partition_point(|other| *other <= entry) }, entry);
+        self.len += 1;
+    }
+
+    fn pop(&mut self) {
+        let Some(mut first) = self.by_time.first_entry() else { return };
+        first.get_mut().pop_front();
+        self.len -= 1;
+        if first.get().is_empty() {
+            first.remove();
+        }
     }
 }
 
@@ -40,18 +63,14 @@ impl Queue {
         let outcome = self.pick_ahead(budget, context);
         let budget = &mut TurnBudget::whole();
         while let Some(schedule) = &mut self.schedule
-            && let Some(&Reverse(entry)) = schedule.imminent.0.peek()
+            && let Some(entry) = schedule.imminent.first()
             && entry.due <= context.now
             && schedule.timetable(Purpose::Leave).comes_after(entry)
         {
             budget.check()?;
             budget.spend(0, 4);
-            schedule.imminent.0.pop();
+            schedule.imminent.pop();
             self.leave(entry, context);
-        }
-        let imminent = &mut self.schedule().imminent.0;
-        if let Some(capacity) = capacity_after_burst(imminent.len(), imminent.capacity()) {
-            imminent.shrink_to(capacity);
         }
         outcome
     }
@@ -60,7 +79,7 @@ impl Queue {
         let (goes_on, is_idle) = (self.settings.dead_letter.is_some(), !self.has_waiting_dead_letters());
         let Some(schedule) = &mut self.schedule else { return Ok(()) };
         while let Some(entry) = schedule.timetable(Purpose::Leave).first() {
-            let imminent = schedule.imminent.0.len();
+            let imminent = schedule.imminent.len;
             let has_room =
                 context.read_ahead && imminent < IMMINENT_MAX && schedule.picks.len() < imminent + UNSENT_MAX;
             let is_wanted = if goes_on && has_room {
@@ -80,9 +99,9 @@ impl Queue {
             }
             if goes_on {
                 budget.spend(entry.note as usize, 0);
-                schedule.picks.want(entry.sequence, entry.note as usize, lane);
+                schedule.picks.want(entry, lane);
             }
-            schedule.imminent.0.push(Reverse(entry));
+            schedule.imminent.insert(entry);
         }
         Ok(())
     }

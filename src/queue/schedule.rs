@@ -76,7 +76,7 @@ impl Queue {
             if has_poured { Err(Interrupted::OutOfBudget) } else { outcome }
         });
         if let Some(schedule) = &mut self.schedule {
-            schedule.picks.shrink();
+            schedule.picks.tidy(context.now);
             schedule.picks.ask(&self.lanes, &mut context.loader(self.store_id));
         }
         outcome.into_iter().fold(Ok(()), Result::max)

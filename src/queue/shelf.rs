@@ -9,7 +9,7 @@ use std::ops::{AddAssign, Range, SubAssign};
 
 use bytes::Bytes;
 
-use crate::limits::{PACK_BYTES, READ_AHEAD_EXTENTS, SHARE_BYTES};
+use crate::limits::{PACK_BYTES, READ_AHEAD_EXTENTS};
 use crate::mail::{Outbox, Parcel, Payload};
 use crate::model::{Record, Records, SeqSet, ShardId};
 use crate::store::{Block, Extent, Tally};
@@ -83,15 +83,6 @@ impl Resident {
         let offset = self.offset_of(sequence);
         self.set_bookmark(sequence, offset);
         Record::first(&self.bytes()[offset..])
-    }
-
-    /// The record on its own, so that keeping it pins little else.
-    pub fn copy_of(&mut self, sequence: u64) -> Bytes {
-        let part = self.span(sequence..sequence + 1, |_, _| false).1;
-        match &self.buffer {
-            Buffer::Shared(bytes) if part.len() >= SHARE_BYTES => bytes.slice(part),
-            _ => Bytes::copy_from_slice(&self.bytes()[part]),
-        }
     }
 
     /// Counts the first of the records in `range`, and those after it for as long as `more` says so.

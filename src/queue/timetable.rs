@@ -7,7 +7,7 @@
 //!
 //! An entry is never withdrawn. Whoever takes one checks whether its message still cares.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::Range;
 
@@ -27,7 +27,7 @@ const BATCH_ENTRIES: usize = BATCH_PAGES * PAGE_ENTRIES;
 const LOOSE_AT_REST: usize = 2 * PAGE_ENTRIES;
 
 /// Ordered by time, and then by arrival.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub due: Millis,
     pub sequence: u64,
@@ -149,7 +149,40 @@ impl Timetable {
     }
 }
 
+// As one number, so that a heap compares without branches.
+impl Ord for Entry {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.key().cmp(&other.key())
+    }
+}
+
+impl PartialOrd for Entry {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+
+    #[inline]
+    fn le(&self, other: &Self) -> bool {
+        self.key() <= other.key()
+    }
+}
+
+impl PartialEq for Entry {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Entry {}
+
 impl Entry {
+    #[inline]
+    fn key(self) -> u128 {
+        u128::from(self.due) << 64 | u128::from(self.sequence)
+    }
+
     pub fn range(self) -> Range<u64> {
         self.sequence..self.sequence + 1
     }

@@ -81,14 +81,10 @@ impl Transfers {
             if entry.queue.handle_dead_letter_routed(&letter, self.targets.len(), &mut services.for_queue()) {
                 report_lost(&letter, entry, services);
             }
-            for &target in &self.targets {
-                let transfer = Transfer {
-                    source,
-                    sequence: letter.sequence(),
-                    target,
-                    record: letter.record.clone(),
-                    is_retry: false,
-                };
+            // The last target takes the record itself: sharing it costs an allocation.
+            let (sequence, records) = (letter.sequence(), std::iter::repeat_n(letter.record, self.targets.len()));
+            for (&target, record) in self.targets.iter().zip(records) {
+                let transfer = Transfer { source, sequence, target, record, is_retry: false };
                 if let Some(line) = self.lines.get_mut(&target) {
                     line.tags.insert(self.next_tag);
                 } else {
