@@ -13,6 +13,9 @@ use crate::store::Purpose;
 /// with groups, where the ready ones may be waiting for those.
 const READY_MAX: u64 = 1 << 16;
 
+/// In an entry's note, beside the count: the wait was cut short for the message to expire.
+const CUT_SHORT: u32 = 1 << 31;
+
 impl Queue {
     pub(super) fn requeue(&mut self, range: Range<u64>, kind: Return, context: &mut Context<'_>) {
         self.must_trim = true;
@@ -53,7 +56,9 @@ impl Queue {
         }
         // The time is rounded down, and nothing may come early.
         let wait_ms = 1 + self.settings.retry.map_or(0, |retry| retry.back_off_ms(times));
-        let entry = Entry { due: deadline.min(context.now + wait_ms), sequence, note: times };
+        let (due, times) = (context.now + wait_ms, times.min(!CUT_SHORT));
+        let entry =
+            Entry { due: due.min(deadline), sequence, note: times | if deadline < due { CUT_SHORT } else { 0 } };
         lane.wait(entry.range());
         timetable.insert(entry);
         self.groups.iter_mut().for_each(|groups| groups.handle_return(entry.range()));
@@ -72,15 +77,21 @@ impl Queue {
         {
             budget.check()?;
             budget.spend(0, 4);
+            let is_cut_short = entry.note & CUT_SHORT != 0;
+            if is_cut_short && self.lanes[lane_of(entry.sequence)].is_live(entry.sequence) {
+                self.open(entry.sequence, context)?;
+            }
             self.schedule().timetable(Purpose::Retry).pop();
-            if !self.is_outdated(entry) && self.lanes[lane_of(entry.sequence)].hold_waiting(entry.sequence) {
-                self.delivery_counts.iter_mut().for_each(|counts| counts.set(entry.range(), entry.note));
-                self.must_trim = true;
-                if self.resident_deadline(entry.sequence, context.now).is_some_and(|deadline| deadline <= context.now) {
-                    self.condemn(entry.range(), DeathReason::Expired, context);
-                } else {
-                    self.requeue_at_once(entry.sequence);
-                }
+            if self.is_outdated(entry) || !self.lanes[lane_of(entry.sequence)].hold_waiting(entry.sequence) {
+                continue;
+            }
+            self.delivery_counts.iter_mut().for_each(|counts| counts.set(entry.range(), entry.note & !CUT_SHORT));
+            self.must_trim = true;
+            match self.resident_deadline(entry.sequence, context.now).unwrap_or(NEVER) {
+                deadline if deadline <= context.now => self.condemn(entry.range(), DeathReason::Expired, context),
+                // A policy has given it longer to live.
+                deadline if is_cut_short => self.back_off(entry.sequence, deadline, context),
+                _ => self.requeue_at_once(entry.sequence),
             }
         }
         Ok(())
@@ -94,6 +105,6 @@ impl Queue {
 
     /// A crash can bring back the entry of an earlier attempt, but the log tells of the later delivery.
     fn is_outdated(&self, entry: Entry) -> bool {
-        self.delivery_counts.as_ref().is_some_and(|counts| counts.times(entry.sequence) > entry.note)
+        self.delivery_counts.as_ref().is_some_and(|counts| counts.times(entry.sequence) > entry.note & !CUT_SHORT)
     }
 }

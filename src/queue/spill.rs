@@ -141,7 +141,8 @@ fn choose_sources(lane: &Lane, flush: bool, order: &mut SpillOrder) -> Vec<Sourc
     let mut groups = vec![];
     let mut group = Sources::default();
     let mut make_room = |group: &mut Sources, bytes: usize| {
-        if group.bytes > 0 && group.bytes.saturating_add(bytes) > EXTENT_BYTES {
+        // An extent that has died since the survey adds no bytes, but its numbers are in the group.
+        if (group.bytes > 0 || !group.extents.is_empty()) && group.bytes.saturating_add(bytes) > EXTENT_BYTES {
             groups.push(std::mem::take(group));
         }
     };
@@ -164,4 +165,34 @@ fn choose_sources(lane: &Lane, flush: bool, order: &mut SpillOrder) -> Vec<Sourc
     }
     make_room(&mut group, usize::MAX);
     groups
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::SeqSet;
+    use crate::store::{LaneState, RecoveredLane, Tally};
+
+    #[test]
+    fn a_new_extent_never_spans_one_that_stays() {
+        let extent = |serial: u64| Extent {
+            segment: FileId { run: 1, shard: 0, serial },
+            offset: 0,
+            bytes: 1_000,
+            first: 10 * serial,
+            end: 10 * (serial + 1),
+            tally: Tally { messages: 10, body_bytes: 0 },
+        };
+        let [dead, staying, moving] = [0, 1, 2].map(extent);
+        let lane = Lane::restore(RecoveredLane {
+            state: LaneState { cursor: dead.end, next: moving.end, doubtful_below: 0, unsettled: SeqSet::default() },
+            extents: vec![dead, staying, moving],
+            unsettled: Tally::default(),
+            fresh: Tally { messages: 20, body_bytes: 0 },
+        });
+        let sparse = HashSet::from([dead.segment, moving.segment]);
+        let mut order = SpillOrder { free_memory: false, all_states: false, sparse, merge_bytes: 0 };
+        let groups: Vec<_> = choose_sources(&lane, false, &mut order).into_iter().map(|it| it.extents).collect();
+        assert_eq!(groups, [[dead], [moving]]);
+    }
 }

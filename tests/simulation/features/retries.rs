@@ -1,3 +1,5 @@
+use shardmq::catalog::{ApplyTo, Change, DEFAULT_VHOST, Policy};
+
 use super::*;
 
 fn with_retries(disk: &FakeDisk, min_ms: Millis, more: TableBuf) -> Bench<'_> {
@@ -61,4 +63,23 @@ fn a_waiting_message_expires_on_time() {
     let dead = bench.step_to(START + 1_000);
     assert_eq!(times(&dead), [(START + 501, 0)]);
     assert!(dead[0].message.properties().headers.unwrap().get("x-death").is_some());
+}
+
+#[test]
+fn a_wait_that_was_to_end_with_expiry_goes_on_if_the_policy_is_lifted() {
+    let disk = &disk();
+    let mut bench = with_retries(disk, 1_000, table([]));
+    let (vhost, name, pattern) = (DEFAULT_VHOST.into(), "short".into(), String::new().try_into().unwrap());
+    let definition = table([("message-ttl", ms(100))]);
+    let policy = Policy { vhost, name, is_operator: false, pattern, apply_to: ApplyTo::All, priority: 0, definition };
+    let lift = Change::DeletePolicy { vhost: policy.vhost.clone(), name: policy.name.clone(), is_operator: false };
+    bench.machine.shard(ShardId::SEQUENCER).propose(Change::PutPolicy(policy.into()), Result::unwrap);
+    bench.publish(("", "queue"), 0, Properties::default());
+    bench.settle();
+    let delivered = bench.take();
+    bench.requeue(&delivered[0]);
+    bench.settle();
+    bench.machine.shard(ShardId::SEQUENCER).propose(lift, Result::unwrap);
+    bench.skip_to(START + 1_000);
+    assert_eq!(numbers(&bench.step_to(START + 1_200)), [0]);
 }
