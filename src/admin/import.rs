@@ -13,12 +13,12 @@ use super::exchanges::ExchangeDefinition;
 use super::failure::{Answer, Failure};
 use super::json::{self, Name};
 use super::policies::PolicyDefinition;
-use super::queues::{QueueDefinition, TYPE};
+use super::queues::QueueDefinition;
 use super::vhosts::{MAX_QUEUES, VhostDefinition, set_limit};
 use crate::amqp::{Exception, TableBuf};
 use crate::catalog::{
-    BindingSpec, Catalog, Change, DEFAULT_VHOST, DestinationName, ExchangeSpec, GUEST, Policy, QueueSpec, Quotas,
-    VhostSpec, is_standard_exchange,
+    BindingSpec, Catalog, Change, DEFAULT_VHOST, DestinationName, ExchangeSpec, GUEST, Policy, QUEUE_TYPE, QueueSpec,
+    Quotas, VhostSpec, is_standard_exchange,
 };
 use crate::routing::ExchangeKind;
 use crate::runtime::{Handle, StartError};
@@ -255,11 +255,11 @@ impl Plan {
         let server_named = name.starts_with("amq.gen-");
         let becomes_quorum =
             self.scratch.vhost_spec(home).quorum_by_default && durable && !auto_delete && !server_named;
-        match arguments.as_table().get(TYPE) {
+        match arguments.as_table().get(QUEUE_TYPE) {
             _ if name.starts_with("amq.") && !server_named => {
                 return self.leave_out(Kind::Queue, &vhost, &name, "the name is reserved");
             }
-            None if becomes_quorum => arguments.push(TYPE, "quorum"),
+            None if becomes_quorum => arguments.push(QUEUE_TYPE, "quorum"),
             _ => {}
         }
         let (vhost, name) = (vhost.0, named(&name, "queue")?);

@@ -9,10 +9,8 @@ use super::figures::{self, Depth, MessageStats, Totals};
 use super::json::{Fields, Name, loose};
 use super::ranking;
 use crate::amqp::method::{QueueDeclare, QueueDelete, QueuePurge};
-use crate::catalog::{Catalog, QueueEntry, QueueSpec};
+use crate::catalog::{Catalog, QUEUE_TYPE, QueueEntry, QueueSpec};
 use crate::model::{DeliveryLimit, QueueId, QueueType};
-
-pub(super) const TYPE: &str = "x-queue-type";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -29,8 +27,8 @@ pub(super) struct QueueDefinition {
 impl QueueDefinition {
     /// Always names its type, so that it means the same whatever the default is.
     pub fn of(spec: &QueueSpec) -> Self {
-        let others = spec.arguments.as_table().iter().filter(|(key, _)| *key != TYPE.as_bytes());
-        let arguments = Fields(others.chain([(TYPE.as_bytes(), spec.kind().name().into())]).collect());
+        let others = spec.arguments.as_table().iter().filter(|(key, _)| *key != QUEUE_TYPE.as_bytes());
+        let arguments = Fields(others.chain([(QUEUE_TYPE.as_bytes(), spec.kind().name().into())]).collect());
         let QueueSpec { ref name, ref vhost, durable, auto_delete, .. } = *spec;
         Self { name: name.into(), vhost: vhost.into(), durable, auto_delete, arguments }
     }

@@ -10,7 +10,7 @@ use crate::amqp::{Exception, ReplyCode, Table, TableBuf, Value};
 use crate::limits::{DELIVERY_LIMIT, TTL_MAX_MS};
 use crate::model::{DeadLetterRoute, DeliveryLimit, Overflow, QueueSettings, QueueType, Retry, Return};
 
-const TYPE: &str = "x-queue-type";
+pub const TYPE: &str = "x-queue-type";
 const EXPIRES: &str = "x-expires";
 const MESSAGE_TTL: &str = "x-message-ttl";
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";

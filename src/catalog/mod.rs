@@ -29,6 +29,7 @@ use hashbrown::HashMap;
 use slab::Slab;
 
 pub use self::access::{GUEST, Permission, Right, User};
+pub use self::arguments::TYPE as QUEUE_TYPE;
 use self::bindings::Binding;
 pub use self::bindings::{BindingSpec, Destination, DestinationName};
 pub use self::change::{Applied, Change, Effect};

@@ -7,7 +7,8 @@ use super::{Channel, Context, Session};
 use crate::amqp::method::*;
 use crate::amqp::{Exception, ReplyCode, Table, Value};
 use crate::catalog::{
-    BindingSpec, Change, DestinationName, ExchangeSpec, QueueEntry, QueueSpec, REPLY_TO, Right, refuse_default_exchange,
+    BindingSpec, Change, DestinationName, ExchangeSpec, QUEUE_TYPE, QueueEntry, QueueSpec, REPLY_TO, Right,
+    refuse_default_exchange,
 };
 use crate::mail::QueueRequest;
 use crate::model::{QueueType, ShardCounter};
@@ -229,7 +230,7 @@ impl Channel {
             let can_be_quorum = declare.durable && !declare.exclusive && !declare.auto_delete && !server_named;
             if context.catalog.vhost_spec(session.vhost).quorum_by_default
                 && can_be_quorum
-                && declare.arguments.get("x-queue-type").is_none()
+                && declare.arguments.get(QUEUE_TYPE).is_none()
             {
                 // One from before the default was set keeps its type.
                 if context
@@ -237,7 +238,7 @@ impl Channel {
                     .queue_named(session.vhost, &name)
                     .is_none_or(|queue| queue.spec.kind() == QueueType::Quorum)
                 {
-                    arguments.push("x-queue-type", "quorum");
+                    arguments.push(QUEUE_TYPE, "quorum");
                 }
             }
             context.commons.meter.add(ShardCounter::QueuesDeclared, 1);
