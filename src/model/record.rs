@@ -156,7 +156,7 @@ impl<'a> Record<'a> {
 
     /// A copy of the record in which the header has this value.
     pub fn with_header(self, name: &str, value: Value<'_>) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(self.bytes.len() + name.len() + 16);
+        let mut bytes = Vec::new();
         self.write_with_header(name, value, &mut bytes);
         bytes
     }
@@ -164,6 +164,7 @@ impl<'a> Record<'a> {
     pub fn write_with_header(self, name: &str, value: Value<'_>, out: &mut Vec<u8>) {
         let (start, properties) = (out.len(), self.properties());
         let headers = properties.headers.unwrap_or_default().with_only(name, value);
+        out.reserve(self.bytes.len() + name.len() + 16);
         out.extend_from_slice(&self.bytes[..self.properties_at().start]);
         let properties_start = out.len();
         Properties { headers: Some(headers.as_table()), ..properties }.encode(out);

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::{Context, DeadLetter, Queue};
 use crate::limits::DEAD_LETTER_WINDOW_BYTES;
-use crate::model::{DeathReason, DeliveryLimit};
+use crate::model::{DeathReason, DeliveryLimit, QueueSettings, Record};
 use crate::store::Mark;
 
 #[derive(Default)]
@@ -81,20 +81,25 @@ impl Queue {
     pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
         while self.settings.dead_letter.is_none() {
             let (range, _) = self.dead_letters.as_mut()?.waiting.pop_front()?;
-            self.schedule.iter_mut().for_each(|schedule| schedule.picks.forget_all(range.clone()));
+            if let Some(schedule) = &mut self.schedule {
+                schedule.imminent.forget(range.clone());
+                schedule.picks.forget_all(range.clone());
+            }
             self.discard(range, context);
         }
         loop {
             let (sequence, reason) = self.dead_letters.as_ref()?.next(crowded)?;
             let now = context.now;
-            let letter = self.read_once(sequence, context, |record, settings| {
-                let route = settings.dead_letter.as_ref()?;
-                Some(match reason {
-                    DeathReason::Due => DeadLetter::delayed(sequence, record, now),
-                    _ => DeadLetter::new(sequence, record, reason, name, route, now),
-                })
-            });
-            let letter = letter.ok()?.flatten();
+            let write = |record: Record<'_>, settings: &QueueSettings| match reason {
+                DeathReason::Due => Some(DeadLetter::delayed(sequence, record, now)),
+                _ => Some(DeadLetter::new(sequence, record, reason, name, settings.dead_letter.as_ref()?, now)),
+            };
+            let letter = match self.schedule.as_mut().and_then(|schedule| schedule.imminent.take_copy(sequence)) {
+                // That of a delayed message was rewritten as it was made.
+                Some(record) if reason == DeathReason::Due => Some(DeadLetter { sequence, reason, record }),
+                Some(record) => write(Record::first(&record), &self.settings),
+                None => self.read_once(sequence, context, write).ok()?.flatten(),
+            };
             self.dead_letters.as_mut()?.pop();
             match letter {
                 Some(letter) => return Some(letter),

@@ -78,11 +78,9 @@ impl DeadLetter {
         Self { sequence, reason, record: [head.as_bytes(), old.body()].concat().into() }
     }
 
-    /// A delayed message goes on with its delay negated, so that it tells of it and isn't delayed again.
     pub(super) fn delayed(sequence: u64, old: Record<'_>, now: Millis) -> Self {
-        let delay_ms = delay_ms(&old.properties()).unwrap_or(0);
-        let mut record = old.with_header(DELAY_HEADER, Value::I64(-(delay_ms as i64)));
-        Record::set_time(&mut record, now);
+        let mut record = Vec::new();
+        write_delayed(old, now, &mut record);
         Self { sequence, reason: DeathReason::Due, record: record.into_boxed_slice().into() }
     }
 
@@ -125,6 +123,13 @@ impl<'a> LastDeath<'a> {
         let key = if let Some(Value::Array(keys)) = entry.get("routing-keys") { keys.iter().next() } else { None };
         Some(Self { queue: name(entry.get("queue"))?, route: name(entry.get("exchange")).zip(name(key)) })
     }
+}
+
+/// A delayed message goes on with its delay negated, so that it tells of it and isn't delayed again.
+pub(super) fn write_delayed(old: Record<'_>, time: Millis, out: &mut Vec<u8>) {
+    let (start, delay_ms) = (out.len(), delay_ms(&old.properties()).unwrap_or(0));
+    old.write_with_header(DELAY_HEADER, Value::I64(-(delay_ms as i64)), out);
+    Record::set_time(&mut out[start..], time);
 }
 
 fn hidden_headers(record: Record<'_>) -> Table<'_> {

@@ -12,6 +12,7 @@ mod delivery_counts;
 mod expiry;
 mod grouped;
 mod groups;
+mod imminent;
 mod lane;
 mod leaving;
 mod length;

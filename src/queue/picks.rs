@@ -1,22 +1,19 @@
-//! Copies of single records, taken or read shortly before they are wanted.
+//! Single records, read from disk shortly before they are wanted.
 //!
 //! Messages come due in any order, so loading their extents would read a thousand for each one.
-//! Those on disk are asked for in batches, and as with commits, a batch is whatever has been wanted
+//! They are asked for in batches, and as with commits, a batch is whatever has been wanted
 //! while the last one was being read.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::lane::{Lane, Loader};
 use super::serve::Interrupted;
 use super::shelf::Place;
-use super::timetable::Entry;
 use super::{Context, Queue, capacity_after_burst};
-use crate::limits::SHARE_BYTES;
-use crate::model::{Millis, QueueSettings, Record, lane_of};
+use crate::model::{QueueSettings, Record, lane_of};
 use crate::store::Picked;
 
 /// What a copy takes beyond its bytes.
@@ -44,8 +41,6 @@ impl Slot {
 #[derive(Default)]
 pub(super) struct Picks {
     slots: HashMap<u64, Slot, ahash::RandomState>,
-    /// By due time: the room that is left in the last buffer, and that buffer's size.
-    packs: BTreeMap<Millis, (BytesMut, usize)>,
     unasked: Vec<u64>,
     /// Jobs under way.
     reads: usize,
@@ -57,19 +52,10 @@ impl Picks {
         self.slots.len()
     }
 
-    /// For the next batch, unless the record is in memory.
-    pub fn want(&mut self, Entry { due, sequence, note }: Entry, lane: &mut Lane) {
-        match lane.shelf.locate(sequence) {
-            Place::Block(at) => {
-                let copy = self.copy(lane.shelf.blocks[at].record(sequence).as_bytes(), due);
-                self.put(sequence, Slot::Here(copy));
-            }
-            Place::Extent(_) => {
-                self.put(sequence, Slot::Coming(note as usize));
-                self.unasked.push(sequence);
-            }
-            Place::Gap(_) => {}
-        }
+    /// For the next batch.
+    pub fn want(&mut self, sequence: u64, bytes: usize) {
+        self.put(sequence, Slot::Coming(bytes));
+        self.unasked.push(sequence);
     }
 
     /// Starts the next batch if the last one is in.
@@ -106,8 +92,7 @@ impl Picks {
         }
     }
 
-    pub fn tidy(&mut self, now: Millis) {
-        self.packs.extract_if(..=now, |_, _| true).for_each(drop);
+    pub fn shrink(&mut self) {
         if let Some(capacity) = capacity_after_burst(self.slots.len(), self.slots.capacity()) {
             self.slots.shrink_to(capacity);
         }
@@ -130,17 +115,6 @@ impl Picks {
             };
             rest = &rest[count..];
         }
-    }
-
-    /// Copies that are due together lie together. Strewn over the heap, they took a fifth of the time.
-    fn copy(&mut self, record: &[u8], due: Millis) -> Bytes {
-        let (pack, size) = self.packs.entry(due).or_default();
-        if pack.capacity() < record.len() {
-            *size = (2 * *size).min(SHARE_BYTES).max(record.len());
-            *pack = BytesMut::with_capacity(*size);
-        }
-        pack.extend_from_slice(record);
-        pack.split().freeze()
     }
 
     fn has(&self, sequence: u64) -> bool {

@@ -8,8 +8,8 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::imminent::Imminent;
 use super::lane::Lane;
-use super::leaving::Imminent;
 use super::picks::Picks;
 use super::serve::{Interrupted, TurnBudget};
 use super::timetable::{Entry, Page, Timetable};
@@ -40,13 +40,15 @@ impl Schedule {
     /// Whatever is overdue waits for an answer or for a consumer, and is served when that comes.
     pub fn deadline(&self) -> Millis {
         let unready = self.timetables.iter().flat_map(Timetable::next_times);
-        let times = unready.flat_map(|due| [due.saturating_sub(LEAD_MS), due]).chain(self.imminent.next_time());
+        let times = unready
+            .flat_map(|due| [due.saturating_sub(LEAD_MS), due])
+            .chain(self.imminent.first().map(|first| first.due));
         times.filter(|&time| time > self.now).min().unwrap_or(NEVER)
     }
 
     pub fn footprint(&self) -> Footprint {
         let spillable = self.timetables.iter().map(|timetable| timetable.spillable_bytes(self.now + LEAD_MS));
-        Footprint { unspilled_bytes: spillable.sum(), cached_bytes: self.picks.bytes }
+        Footprint { unspilled_bytes: spillable.sum(), cached_bytes: self.picks.bytes + self.imminent.bytes }
     }
 
     pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
@@ -76,7 +78,7 @@ impl Queue {
             if has_poured { Err(Interrupted::OutOfBudget) } else { outcome }
         });
         if let Some(schedule) = &mut self.schedule {
-            schedule.picks.tidy(context.now);
+            schedule.picks.shrink();
             schedule.picks.ask(&self.lanes, &mut context.loader(self.store_id));
         }
         outcome.into_iter().fold(Ok(()), Result::max)
