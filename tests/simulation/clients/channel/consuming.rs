@@ -44,15 +44,16 @@ impl Channel {
                 Consumer { reading: Some(Reading { start, only_group: random.maybe(25, &GROUPS) }), ..plain }
             }
         };
-        self.subscribe(consumer, context);
+        self.subscribe(consumer, None, context);
     }
 
-    pub(super) fn subscribe(&mut self, consumer: Consumer, context: &mut Context) {
+    pub(super) fn subscribe(&mut self, consumer: Consumer, timeout_ms: Option<i64>, context: &mut Context) {
         let Consumer { queue, no_ack, is_exclusive: exclusive, reading, .. } = consumer;
-        let table = match reading {
+        let mut table = match reading {
             Some(reading) => stream_arguments(reading),
             None => TableBuf::default().with("x-priority", Value::I32(context.random.pick(&[0, 0, 0, 1]))),
         };
+        timeout_ms.into_iter().for_each(|timeout_ms| table.push("x-consumer-timeout", Value::I64(timeout_ms)));
         let id = add_consumer(consumer, context.history);
         let (queue, consumer_tag) = (&context.history.topology.queues[queue].name.clone(), &id.0.to_string());
         let consume =

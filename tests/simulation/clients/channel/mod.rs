@@ -107,6 +107,8 @@ impl Channel {
         let is_stream = context.history.topology.queues[queue].kind == Kind::Stream;
         channel.subscribe(
             Consumer { reading: is_stream.then_some(Reading::ALL), ..Consumer::new(channel.id, queue) },
+            // On a slow socket, a large message would outlast its queue's timeout at every attempt.
+            Some(i64::MAX),
             context,
         );
         channel

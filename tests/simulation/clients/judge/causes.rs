@@ -100,7 +100,10 @@ impl Judge<'_> {
                 let mut ttls_ms = rules
                     .filter_map(|it| it.ttl_ms)
                     .chain(message.ttl_ms.filter(|_| item.deaths == 0 && queue.kind != Kind::Stream));
-                ttls_ms.any(|ttl_ms| self.history.elapsed_ms(message.released, to) >= ttl_ms)
+                // One that came here in a later run got its time from a clock that may have gone back.
+                let came_later = item.deaths != 0 || message.delay_ms.is_some();
+                let age_is_unknown = came_later && self.history.has_restarted(message.released, to);
+                ttls_ms.any(|ttl_ms| age_is_unknown || self.history.elapsed_ms(message.released, to) >= ttl_ms)
             }
             DeathReason::MaxLength => {
                 let is_refusable = item.deaths != 0 || message.arrived() == NEVER;
