@@ -205,3 +205,15 @@ fn a_consumer_timeout_applies_where_it_is_asked_for(broker: &Broker) {
     channel.ack(held.tag);
     assert!(consumer.cancel().is_empty());
 }
+
+#[apply(on_any_broker)]
+fn a_channel_that_closes_gives_back_any_number_in_order(broker: &Broker) {
+    let (channel, hoarder) = (broker.channel(), broker.channel());
+    let queue = channel.queue("queue");
+    channel.send(&queue, numbers(0..5_000));
+    let mut holding = hoarder.consume(&queue);
+    holding.take(5_000);
+    let mut next = channel.consume_no_ack(&queue);
+    hoarder.close();
+    assert_eq!(bodies(&next.take(5_000)), numbers(0..5_000));
+}

@@ -30,6 +30,9 @@ pub(super) enum Closer {
 const AT_ONCE: usize = 64;
 const AT_A_TIME: usize = 4;
 
+/// Unacknowledged messages that go back before the next lot does: a third of a millisecond's work.
+const RETURNED_AT_A_TIME: u64 = 2048;
+
 /// Consumers whose queues have yet to be asked.
 pub(super) struct Seats {
     left: std::vec::IntoIter<(QueueId, Seat)>,
@@ -122,8 +125,10 @@ impl Channel {
     pub(super) fn detach(&mut self, seats: Seats, session: &mut Session, context: &mut Context<'_>) {
         if seats.left.len() > 0 {
             self.ask_next(seats, Then::Release, QueueRequest::Detach, context);
+        } else if !self.settle_first(RETURNED_AT_A_TIME, Outcome::Requeue(Return::Failed), context) {
+            self.wait(Then::Release(seats), false);
+            self.mark(false, context);
         } else {
-            self.settle_all(Outcome::Requeue(Return::Failed), context);
             self.ask_next(Seats::of(self.consumers.seats()), Then::FinishClosing, QueueRequest::Cancel, context);
             self.mark(false, context);
             self.wait_for_confirms();

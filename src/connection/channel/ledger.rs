@@ -55,6 +55,10 @@ impl Ledger {
         self.outstanding.len()
     }
 
+    pub fn first_outstanding(&self) -> Option<u64> {
+        self.outstanding.first()
+    }
+
     /// Gives out tags, and returns the first.
     #[inline]
     pub fn issue(&mut self, count: u32) -> u64 {

@@ -39,15 +39,20 @@ impl Channel {
         if !requeue {
             return Err(ReplyCode::NotImplemented.because("requeue=false"));
         }
-        self.settle_all(Outcome::Requeue(Return::Released), context);
+        self.settle_first(u64::MAX, Outcome::Requeue(Return::Released), context);
         session.into_iter().for_each(|session| session.output.send(self.id.number, BasicRecoverOk {}));
         Ok(())
     }
 
-    pub(super) fn settle_all(&mut self, outcome: Outcome, context: &mut Context<'_>) {
-        while let Some(tags) = self.ledger.claim_run(u64::MAX) {
+    /// Of the outstanding tags, so many at most. Returns whether those were all.
+    pub(super) fn settle_first(&mut self, mut most: u64, outcome: Outcome, context: &mut Context<'_>) -> bool {
+        while let Some(first) = self.ledger.first_outstanding()
+            && let Some(tags) = self.ledger.claim_run(first.saturating_add(most))
+        {
+            most -= tags.end - tags.start;
             self.settle_claimed(tags, outcome, context);
         }
+        self.ledger.outstanding() == 0
     }
 
     #[inline(always)]

@@ -52,7 +52,7 @@ fn durable_queues(subject: &Subject, queues: usize) -> String {
     declare_queues(&mut client, queues, QueueDeclare { durable: true, ..Default::default() }).unwrap();
     let properties = persistent(Properties::default());
     let publish = |channel, number| {
-        message_frames(channel, to_queue(&format!("queue-{}", number % queues)), &properties, &[0; 256])
+        message_frames(channel, to_queue(&format!("queue-{}", number % queues)), &properties, &[0; 1024])
     };
     client.bulk(2 * queues, publish).unwrap();
     eventually(2 * queues, || total(subject, "queue_totals", "messages"));
