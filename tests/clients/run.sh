@@ -17,7 +17,8 @@ source $here/libraries.sh
 
 # Sets `broker` to the process id and `AMQP_URL` to where it listens.
 start_broker() {
-    cargo build --quiet --bin shardmq
+    # With a test among the targets, the dependencies are those that `cargo test` has built.
+    cargo build --quiet --workspace --bin shardmq --test layering
     touch "$scratch/log"
     "$target/debug/shardmq" --listen 127.0.0.1:0 --shards "${SHARDS:-4}" --data-dir "$scratch/data" \
         --http-listen off --metrics-listen off \

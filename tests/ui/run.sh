@@ -22,7 +22,7 @@ fi
 
 prepare_browser_and_broker() {
     CHROMIUM=$(command -v "${CHROMIUM:-chromium}") || { echo "chromium is not installed" >&2 && exit 1; }
-    [[ ${FROM_SOURCE:-} ]] || cargo build --quiet --bin shardmq
+    [[ ${FROM_SOURCE:-} ]] || cargo build --quiet --workspace --bin shardmq --test layering
     export CHROMIUM SHARDMQ=${CARGO_TARGET_DIR:-target}/debug/shardmq
 }
 
