@@ -83,11 +83,15 @@ impl SeqSet {
         if follows || other.words.len() < FEW_WORDS / 4 {
             return other.words.iter().for_each(|&word| self.insert_word(self.position(word.index), word));
         }
-        let mut words: Vec<Word> = self.words.iter().chain(&other.words).copied().collect();
+        // The words before `other` stay where they are: there may be millions.
+        let mut words: Vec<Word> = self.words.drain(self.position(other.words[0].index)..).collect();
+        self.len -= words.iter().map(|word| u64::from(word.bits.count_ones())).sum::<u64>();
+        words.extend(&other.words);
         // A stable sort merges two sorted runs in one pass.
         words.sort_by_key(|word| word.index);
-        let alike = words.chunk_by(|left, right| left.index == right.index);
-        *self = Self::of_words(alike.map(|same| Word { bits: same[0].bits | same[same.len() - 1].bits, ..same[0] }));
+        for word in words.into_iter().filter(|word| word.bits != 0) {
+            self.insert_word(self.position(word.index), word);
+        }
     }
 
     /// The members within `range`.
@@ -263,6 +267,24 @@ mod tests {
                 let stored: SeqSet = postcard::from_bytes(&postcard::to_stdvec(&set).unwrap()).unwrap();
                 assert!(stored.is_sound_within(0..1 << 20) && stored.runs().flatten().eq(plain.iter().copied()));
             }
+        }
+    }
+
+    #[test]
+    fn large_sets_merge_wherever_they_overlap() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            let mut plain = BTreeSet::new();
+            let [mut set, other] = [(); 2].map(|()| {
+                let (mut set, start) = (SeqSet::default(), random.u64(0..30_000));
+                (0..400).map(|_| start + random.u64(0..20_000)).for_each(|number| set.insert(number..number + 1));
+                set.remove(start + 9_500..start + 10_500);
+                plain.extend(set.runs().flatten());
+                set
+            });
+            set.insert_all(&other);
+            assert_eq!(set.len(), plain.len() as u64);
+            assert!(set.runs().flatten().eq(plain));
         }
     }
 

@@ -13,6 +13,8 @@ use crate::mail::Parcel;
 use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane, lane_of};
 use crate::store::{Damage, Extent, LaneState, Loaded, Mark, RecoveredLane, Store, Tally};
 
+const ALL: Range<u64> = 0..u64::MAX;
+
 /// A message whose record is in memory. Good until the lane next changes.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
@@ -88,7 +90,12 @@ impl Lane {
     }
 
     pub fn state(&self) -> LaneState {
-        let unsettled = union([&self.held, &self.waiting, &self.returned]);
+        self.state_within(ALL)
+    }
+
+    /// As if all below the cursor and outside `range` were settled.
+    pub fn state_within(&self, range: Range<u64>) -> LaneState {
+        let unsettled = union([&self.held, &self.waiting, &self.returned], range);
         LaneState { cursor: self.cursor, next: self.next, doubtful_below: self.doubtful_below, unsettled }
     }
 
@@ -97,7 +104,7 @@ impl Lane {
         let all = first_of_lane(lane_of(self.next))..self.next;
         let mut marks = Vec::from_iter((self.has_gaps && self.has_live_in(all.clone())).then_some((all, Mark::Gaps)));
         let mut add = |set: &SeqSet, others: [&SeqSet; 3], mark| {
-            marks.extend(set.spans_avoiding(&union(others), self.cursor).into_iter().map(|span| (span, mark)));
+            marks.extend(set.spans_avoiding(&union(others, ALL), self.cursor).into_iter().map(|span| (span, mark)));
         };
         if !self.waiting.is_empty() {
             add(&self.waiting, [&self.held, &self.returned, &SeqSet::default()], Mark::Waiting);
@@ -411,7 +418,7 @@ impl Lane {
 
     /// Drops all messages but the held ones, and returns ranges that cover them.
     pub fn purge(&mut self) -> Vec<Range<u64>> {
-        let mut purged = union([&self.returned, &self.waiting]).spans_avoiding(&self.held, self.cursor);
+        let mut purged = union([&self.returned, &self.waiting], ALL).spans_avoiding(&self.held, self.cursor);
         purged.extend(Some(self.cursor..self.next).filter(|fresh| !fresh.is_empty()));
         (self.returned, self.unseen, self.waiting) = Default::default();
         self.cursor = self.next;
@@ -483,9 +490,9 @@ fn live_in(range: Range<u64>, cursor: u64, below_cursor: [&SeqSet; 3]) -> u64 {
     fresh + below_cursor.iter().map(|set| set.count_in(range.clone())).sum::<u64>()
 }
 
-fn union<const COUNT: usize>(mut sets: [&SeqSet; COUNT]) -> SeqSet {
+fn union<const COUNT: usize>(mut sets: [&SeqSet; COUNT], range: Range<u64>) -> SeqSet {
     sets.sort_by_key(|set| std::cmp::Reverse(set.len()));
-    let mut union = sets[0].clone();
-    sets[1..].iter().for_each(|set| union.insert_all(set));
+    let mut union = sets[0].part(range.clone());
+    sets[1..].iter().for_each(|set| union.insert_all(&set.part(range.clone())));
     union
 }

@@ -47,7 +47,6 @@ impl Queue {
         self.tidy_schedule();
         for lane in &mut self.lanes {
             let flush = order.free_memory || lane.lasting_end > lane.shelf.stored_end;
-            let mut state = None;
             for Sources { extents, blocks, .. } in choose_sources(lane, flush, order) {
                 let blocks: Vec<_> = lane.shelf.blocks.range_mut(blocks).map(|block| block.freeze()).collect();
                 let ranges = extents.iter().map(Extent::range).chain(blocks.iter().map(|block| block.range.clone()));
@@ -56,7 +55,7 @@ impl Queue {
                     queue: self.store_id,
                     stored: self.settings.stored,
                     stores_all: self.settings.kind.stores_all(),
-                    state: state.get_or_insert_with(|| Arc::new(lane.state())).clone(),
+                    state: Arc::new(lane.state_within(range.clone())),
                     range,
                     extents,
                     blocks,

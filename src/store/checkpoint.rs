@@ -24,7 +24,7 @@ pub struct Rewrite {
     pub extents: Vec<Extent>,
     /// These follow the extents.
     pub blocks: Vec<Block>,
-    /// Says which messages are live.
+    /// Says which messages of `range` are live.
     pub state: Arc<LaneState>,
 }
 
