@@ -14,8 +14,10 @@ use crate::mail::{Origin, Outbox, Receipt};
 use crate::model::{DeathReason, NEVER, QueueId, Record, ShardCounter};
 use crate::queue::DeadLetter;
 
-/// Letters that one queue routes in a turn. Those with no target take none of its window.
-const LETTERS_PER_TURN: usize = 512;
+/// Letters that a shard's queues route in one round of a turn, and the least for each queue.
+/// Those with no target take none of a queue's window.
+const LETTERS_PER_ROUND: usize = 96;
+const LETTERS_EACH_MIN: usize = 8;
 
 /// One dead letter on its way to one queue.
 struct Transfer {
@@ -48,6 +50,26 @@ pub(super) struct Transfers {
     /// Those that await a verdict, rather than a retry.
     pub unanswered: usize,
     targets: Vec<QueueId>,
+    pub shares: Shares,
+}
+
+/// Divides a round's letters among as many queues as had some in the round before.
+#[derive(Default)]
+pub(super) struct Shares {
+    senders_before: usize,
+    senders: usize,
+}
+
+impl Shares {
+    #[inline]
+    pub fn start_round(&mut self) {
+        self.senders_before = std::mem::take(&mut self.senders);
+    }
+
+    fn take(&mut self) -> usize {
+        self.senders += 1;
+        (LETTERS_PER_ROUND / self.senders_before.max(self.senders)).max(LETTERS_EACH_MIN)
+    }
 }
 
 impl Transfer {
@@ -70,7 +92,7 @@ impl Transfers {
     /// Returns whether the queue should be served again in the next turn.
     pub fn send_dead_letters(&mut self, source: Berth, entry: &mut Entry, services: &mut Services) -> bool {
         let mut sent_any = false;
-        for _ in 0..LETTERS_PER_TURN {
+        for _ in 0..self.shares.take() {
             let crowded = self.bytes > services.commons.budget.transit_bytes;
             let Some(letter) = entry.queue.poll_dead_letter(&entry.spec.name, crowded, &mut services.for_queue())
             else {
@@ -184,5 +206,23 @@ impl Shard {
         if line.offered == 0 {
             transfers.lines.remove(&target);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ring_of_queues_shares_one_rounds_letters() {
+        let mut shares = Shares::default();
+        let mut round = |queues| {
+            shares.start_round();
+            (0..queues).map(|_| shares.take()).collect::<Vec<_>>()
+        };
+        assert_eq!(round(1), [LETTERS_PER_ROUND]);
+        round(4);
+        assert_eq!(round(4), [LETTERS_PER_ROUND / 4; 4]);
+        assert_eq!(round(100).last(), Some(&LETTERS_EACH_MIN));
     }
 }
