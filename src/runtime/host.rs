@@ -19,6 +19,8 @@ const HTTP_DESCRIPTORS: usize = 12 + DESCRIPTORS_PER_HTTP_CONNECTION;
 /// One to the API with both ends of its AMQP connection, and one for metrics.
 const DESCRIPTORS_PER_HTTP_CONNECTION: usize = 4;
 const CONNECTIONS_PER_SHARD_MIN: usize = 4;
+/// Room for these takes 2 MiB of the kernel's memory.
+const DESCRIPTORS_AHEAD_MAX: usize = 1 << 18;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
 
@@ -90,6 +92,13 @@ fn raise(resource: Resource) -> u64 {
     if raised { maximum } else { current }.unwrap_or(u64::MAX)
 }
 
+/// The kernel doubles its table when that is full, and once there are threads waits for an RCU grace period each
+/// time: a shard that accepts a connection would stall for 10 to 20 ms. The table never shrinks.
+fn grow_descriptor_table(size: usize) {
+    // A failure costs only those stalls.
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), size as i32 - 1);
+}
+
 /// How many AMQP and HTTP connections the limit on open files leaves room for.
 pub(super) fn connection_limits(shards: usize, addresses: usize) -> Result<(usize, usize), StartError> {
     let limit = raise(Resource::Nofile) as usize;
@@ -105,6 +114,7 @@ pub(super) fn connection_limits(shards: usize, addresses: usize) -> Result<(usiz
             remedy,
         ));
     }
+    grow_descriptor_table(limit.min(DESCRIPTORS_AHEAD_MAX));
     // HTTP gets an eighth of what is to spare.
     let more_http = ((limit - needed) / 8 / DESCRIPTORS_PER_HTTP_CONNECTION).min(HTTP_CONNECTIONS_MAX - 1);
     Ok((limit - reserved - more_http * DESCRIPTORS_PER_HTTP_CONNECTION, 1 + more_http))

@@ -187,6 +187,12 @@ fn shards_are_pinned_and_sharing_a_cpu_draws_a_warning(broker: &mut Broker) {
 }
 
 #[apply(on_shardmq)]
+fn the_descriptor_table_has_grown_before_clients_come(broker: &mut Broker) {
+    let size: u64 = status_field(format!("/proc/{}/status", broker.process().id()), "FDSize").parse().unwrap();
+    assert!(size >= getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(100_000), "{size}");
+}
+
+#[apply(on_shardmq)]
 fn the_log_is_text_unless_json_is_asked_for(broker: &mut Broker) {
     assert_eq!(broker.process().events().len(), broker.process().log().len());
 
