@@ -119,7 +119,9 @@ impl Session {
     fn charge_dear_match(&mut self, steps: usize, now: Millis) -> Result<(), Exception> {
         self.credit.match_steps += steps;
         if self.credit.match_steps >= MATCH_STEPS_PER_TURN {
-            (self.credit.match_steps, self.credit.rests_until) = (0, Some(now + 1));
+            // `now` is from before the matching, so a long one must rest for its own time too.
+            let turns = (std::mem::take(&mut self.credit.match_steps) / MATCH_STEPS_PER_TURN) as Millis;
+            self.credit.rests_until = Some(now + 3 * turns - 2);
         }
         if steps > MATCH_STEPS_MAX {
             let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against topic patterns");
