@@ -3,7 +3,9 @@
 pub const KIB: usize = 1024;
 pub const MIB: usize = 1024 * KIB;
 
-// What a client is offered, as by RabbitMQ, because clients' defaults are tuned to it.
+// Opening a connection
+
+/// What a client is offered, as by RabbitMQ, because clients' defaults are tuned to it.
 pub const CHANNEL_MAX: u16 = 2047;
 pub const FRAME_MAX_BYTES: usize = 128 * KIB;
 pub const HEARTBEAT_SECONDS: u16 = 60;
@@ -18,8 +20,8 @@ pub const LOGIN_REFUSAL_DELAY_MS: u64 = 200;
 pub const HASHERS_MAX: usize = 2;
 /// Different passwords that one address may have waiting for one user. More are refused unchecked.
 pub const LOGIN_GUESSES_MAX: usize = 64;
-/// Ten years, the longest time to live.
-pub const TTL_MAX_MS: u64 = 315_360_000_000;
+
+// Closing a connection
 
 /// How long a client may take to answer `connection.close` and to read what is left for it.
 pub const CLOSE_TIMEOUT_MS: u64 = 30_000;
@@ -27,10 +29,17 @@ pub const CLOSE_TIMEOUT_MS: u64 = 30_000;
 pub const HASTY_CLOSE_TIMEOUT_MS: u64 = 1_000;
 /// Connections beyond a shard's limit that may shake hands at a time, to be told why they are refused.
 pub const REFUSED_CONNECTIONS: usize = 8;
+
+// What fits
+
 /// A shard's id is one byte.
 pub const SHARDS_MAX: usize = 256;
 /// The most that `--max-message-size` may be: a record's length has to fit 32 bits.
 pub const MESSAGE_BYTES_MAX: usize = 1024 * MIB;
+/// Ten years, the longest time to live, as in RabbitMQ.
+pub const TTL_MAX_MS: u64 = 315_360_000_000;
+
+// HTTP
 
 /// Connections to the HTTP API at a time, and as many for metrics; fewer if open files are scarce.
 pub const HTTP_CONNECTIONS_MAX: usize = 1024;
@@ -55,6 +64,8 @@ pub const REPORTS_PER_CALL: usize = 500;
 pub const HISTORY_INTERVAL_MS: u64 = 2_000;
 pub const HISTORY_SAMPLES: usize = 1_800;
 
+// The work of a turn
+
 /// One read from a socket, which is a connection's work budget for a turn. Large enough to spread a
 /// turn's system calls thinly, small enough for a message's copies to stay in the L2 cache.
 pub const READ_BYTES: usize = 256 * KIB;
@@ -62,8 +73,32 @@ pub const READ_BYTES: usize = 256 * KIB;
 pub const HELD_READ_BYTES: usize = 4 * KIB;
 /// What a queue may deliver or expire in a turn before its neighbours get theirs.
 pub const QUEUE_TURN_BYTES: usize = 512 * KIB;
+/// Bindings and queues that one turn deletes, and queues that it applies new policies to: under a millisecond.
+pub const REMOVALS_PER_STEP: usize = 128;
+pub const POLICY_QUEUES_PER_TURN: usize = 256;
 /// What a message costs in credit and budgets beyond its own bytes: frames and bookkeeping.
 pub const MESSAGE_OVERHEAD_BYTES: usize = 32;
+
+// Routing
+
+/// Routing keys in a message's `CC` and `BCC` headers. Each may match every binding.
+pub const CARBON_COPIES_MAX: usize = 4096;
+/// A step is about one look-up in an exchange's index, so this takes a few milliseconds. Only thousands
+/// of bindings that all nearly fit a message come near it.
+pub const MATCH_STEPS_MAX: usize = 200_000;
+/// Headers and further keys are read anew by each exchange on a message's way. So much of them is a step.
+pub const MATCH_STEP_BYTES: usize = 16;
+/// A message that takes no more costs its publisher nothing: reading it was as much work.
+pub const MATCH_STEPS_FREE: usize = 128;
+/// When its dearer messages have taken so many steps in all, a publisher rests, and others get their turn.
+pub const MATCH_STEPS_PER_TURN: usize = 50_000;
+/// The shortest rest that the clock can tell.
+pub const MATCH_REST_MS: u64 = 1;
+/// A rest counts from before the matching, when the clock was last read. So it is longer by this much
+/// for each further turn's worth of steps: the time that those take, and a rest for them.
+pub const MATCH_FURTHER_REST_MS: u64 = 3;
+
+// Messages in transit
 
 /// Small messages travel between shards packed in buffers of up to this size.
 pub const PACK_BYTES: usize = 64 * KIB;
@@ -79,6 +114,9 @@ pub const QUEUES_PER_CHARGE: usize = 16;
 pub const DELIVERY_WINDOW_BYTES: usize = MIB;
 /// Credit travels in lots of at least this size, so that a trickle wakes no shard for it.
 pub const CREDIT_LOT_BYTES: usize = 16 * KIB;
+
+// What a client can make the broker keep
+
 /// Reading stops while this much input waits for channels that are busy.
 pub const STASH_BYTES: usize = 64 * KIB;
 /// Reading stops while this much in replies and returns waits for a client that doesn't read.
@@ -99,9 +137,6 @@ pub const UNREAD_REVIEW_MS: u64 = 1_000;
 /// A connection's channels, and a channel's consumers, that are allowed even when the shard is full.
 pub const CHANNELS_FLOOR: usize = 16;
 pub const CONSUMERS_FLOOR_BYTES: usize = KIB;
-/// Bindings and queues that one turn deletes, and queues that it applies new policies to: under a millisecond.
-pub const REMOVALS_PER_STEP: usize = 128;
-pub const POLICY_QUEUES_PER_TURN: usize = 256;
 /// Half-sent messages and open transactions that a connection may hold even when its shard is full.
 pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
 /// Each connection overshoots the budget for those by up to two floors before it pauses. This is room for 128.
@@ -110,14 +145,8 @@ pub const HOARD_SLACK_BYTES: usize = 128 * 2 * HOARD_FLOOR_BYTES;
 pub const HOARD_PATIENCE_MS: u64 = 10_000;
 /// `basic.get`s that one connection may have under way: no window covers their answers.
 pub const GETS_MAX: usize = 8;
-/// Routing keys in a message's `CC` and `BCC` headers. Each may match every binding.
-pub const CARBON_COPIES_MAX: usize = 4096;
-/// A step is one word of a key against one place in the topic patterns, so this takes a few milliseconds.
-/// Only thousands of patterns with several `#` each, which all fit the key, come near it.
-pub const MATCH_STEPS_MAX: usize = 200_000;
-/// A publisher whose messages take more than the first rests for a millisecond after so many in all.
-pub const MATCH_STEPS_FREE: usize = 128;
-pub const MATCH_STEPS_PER_TURN: usize = 50_000;
+
+// Features of queues
 
 /// Dead letters of one queue that may be on their way at once: more than a publisher adds during a
 /// group commit, or a delayed exchange would fall ever further behind it.
@@ -131,6 +160,8 @@ pub const LEAD_MS: u64 = 1_000;
 pub const GROUP_LOOK_AHEAD: usize = 100_000;
 /// RabbitMQ's default for quorum queues.
 pub const DELIVERY_LIMIT: u32 = 20;
+
+// Storage
 
 /// The unit of reading a backlog: long enough for the disk's bandwidth, short enough to cache many.
 pub const EXTENT_BYTES: usize = MIB;

@@ -7,7 +7,10 @@
 use super::{Commons, Context, Session};
 use crate::amqp::method::ConnectionBlocked;
 use crate::amqp::{Exception, ReplyCode};
-use crate::limits::{CREDIT_LOT_BYTES, MATCH_STEPS_FREE, MATCH_STEPS_MAX, MATCH_STEPS_PER_TURN, PUBLISH_WINDOW_BYTES};
+use crate::limits::{
+    CREDIT_LOT_BYTES, MATCH_FURTHER_REST_MS, MATCH_REST_MS, MATCH_STEPS_FREE, MATCH_STEPS_MAX, MATCH_STEPS_PER_TURN,
+    PUBLISH_WINDOW_BYTES,
+};
 use crate::mail::{Command, Outbox};
 use crate::model::{ConnectionId, Millis, NEVER, ShardId};
 
@@ -121,7 +124,7 @@ impl Session {
         if self.credit.match_steps >= MATCH_STEPS_PER_TURN {
             // `now` is from before the matching, so a long one must rest for its own time too.
             let turns = (std::mem::take(&mut self.credit.match_steps) / MATCH_STEPS_PER_TURN) as Millis;
-            self.credit.rests_until = Some(now + 3 * turns - 2);
+            self.credit.rests_until = Some(now + MATCH_REST_MS + (turns - 1) * MATCH_FURTHER_REST_MS);
         }
         if steps > MATCH_STEPS_MAX {
             let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against topic patterns");
