@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds a Debian package for this machine's architecture and C library, and prints its path. Needs dpkg-dev, not root.
+# Builds a Debian package for this machine's architecture and C library, and prints its path.
+# Needs dpkg-dev and jq, not root. A binary that is given must have been built from this checkout, for the notices to fit.
 #
 #   deploy/build-deb.sh [--profile PROFILE | --binary FILE]
 set -euo pipefail
@@ -44,10 +45,13 @@ put etc/shardmq/shardmq.toml <"$repository/deploy/shardmq.toml"
 install -D -m 644 -t "$root/usr/share/doc/shardmq" "$repository"/{README,tuning}.md
 cp -r --no-preserve=mode "$repository/docs" "$root/usr/share/doc/shardmq"
 put usr/share/doc/shardmq/changelog <"$repository/CHANGELOG.md"
-gzip -9n "$root"/usr/share/man/man1/* "$root/usr/share/doc/shardmq/changelog"
+"$repository/deploy/notices.sh" | put usr/share/doc/shardmq/notices
+put usr/share/doc/shardmq/notices-rust.html <"$(rustc --print sysroot)/share/doc/rust/COPYRIGHT-library.html"
+gzip -9n "$root"/usr/share/man/man1/* "$root"/usr/share/doc/shardmq/{changelog,notices}
 {
     printf 'At your option, /usr/share/common-licenses/Apache-2.0 or the following.\n\n'
     cat "$repository/LICENSE-MIT"
+    printf '\nThe crates that are linked in have their notices in notices.gz, and the Rust library in notices-rust.html.\n'
 } | put usr/share/doc/shardmq/copyright
 
 for script in postinst prerm postrm; do
