@@ -6,6 +6,7 @@
 use smallvec::SmallVec;
 
 use super::lane::Position;
+use super::leaving::TRANSIENT;
 use super::serve::{Interrupted, TurnBudget};
 use super::shelf::Place;
 use super::timetable::Entry;
@@ -101,6 +102,7 @@ impl Queue {
 
     /// Before the messages are appended to the lane.
     pub(super) fn note_deadlines(&mut self, number: usize, arrival: Arrival<'_>) {
+        let transient = if self.stores(arrival.traits) { 0 } else { TRANSIENT };
         let (lane, expiry) = (&self.lanes[number], self.expiry.get_or_insert_default());
         expiry.lanes.resize(self.lanes.len(), LaneExpiry::default());
         let latest = &mut expiry.lanes[number].latest;
@@ -116,7 +118,7 @@ impl Queue {
             if latest.is_some_and(|latest| latest <= due) {
                 *latest = Some(due);
             } else {
-                let entry = Entry { due, sequence, note: record.body().len() as u32 };
+                let entry = Entry { due, sequence, note: record.body().len() as u32 | transient };
                 self.schedule.get_or_insert_default().timetable(Purpose::Leave).insert(entry);
             }
         }

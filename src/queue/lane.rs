@@ -65,6 +65,8 @@ pub(super) struct Lane {
     phantoms: u64,
     /// No message from here on outlives a restart, so what becomes of them needn't be logged.
     pub lasting_end: u64,
+    /// Numbers below this were given out by an earlier run.
+    pub restored_end: u64,
     /// Whether it has had a message that a restart would leave a gap for.
     pub has_gaps: bool,
 }
@@ -85,6 +87,7 @@ impl Lane {
             fresh,
             returned_body_bytes: unsettled.body_bytes,
             lasting_end: state.next,
+            restored_end: state.next,
             ..Self::default()
         }
     }

@@ -17,6 +17,13 @@ const IMMINENT_MAX: usize = 1 << 17;
 /// No more is picked while this many have come due and haven't been sent.
 const UNSENT_MAX: usize = 1 << 14;
 
+/// In an entry's note, beside the body's size: the entry outlives a restart, but its message doesn't.
+pub(super) const TRANSIENT: u32 = 1 << 31;
+
+fn body_bytes(entry: Entry) -> u32 {
+    entry.note & !TRANSIENT
+}
+
 impl Queue {
     pub(super) fn let_leave(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         if self.settings.kind == QueueType::Delay {
@@ -56,10 +63,12 @@ impl Queue {
             budget.spend(0, 4);
             schedule.timetable(Purpose::Leave).pop();
             let lane = &mut self.lanes[lane_of(entry.sequence)];
-            if !lane.is_live(entry.sequence) {
+            // A gap passes for live until its extent has been read.
+            let is_gap = entry.note & TRANSIENT != 0 && entry.sequence < lane.restored_end;
+            if is_gap || !lane.is_live(entry.sequence) {
                 continue;
             }
-            budget.spend(if goes_on { entry.note as usize } else { 0 }, 0);
+            budget.spend(if goes_on { body_bytes(entry) as usize } else { 0 }, 0);
             let record = match lane.shelf.locate(entry.sequence) {
                 Place::Block(at) if goes_on && is_delayed => {
                     rewritten.clear();
@@ -72,7 +81,7 @@ impl Queue {
                 }
                 Place::Block(at) if goes_on => Some(lane.shelf.blocks[at].record(entry.sequence).as_bytes()),
                 Place::Extent(_) if goes_on => {
-                    schedule.picks.want(entry.sequence, entry.note as usize);
+                    schedule.picks.want(entry.sequence, body_bytes(entry) as usize);
                     None
                 }
                 _ => None,
@@ -89,7 +98,7 @@ impl Queue {
             let is_ready = self.lanes[number].is_ready(entry.sequence);
             if is_ready {
                 self.pass_over(number, u64::MAX, context);
-                self.lanes[number].hold_sized(entry.range(), entry.note.into());
+                self.lanes[number].hold_sized(entry.range(), body_bytes(entry).into());
             }
             is_ready
         };

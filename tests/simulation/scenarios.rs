@@ -228,3 +228,25 @@ fn a_message_that_expires_while_it_is_held_and_only_on_disk_is_not_delivered_aga
     let expires: Vec<_> = messages.map(|message| message.properties().expiration.is_some()).collect();
     assert_eq!(expires, [false, true, false]);
 }
+
+#[test]
+fn transient_messages_of_an_earlier_run_dont_expire_from_the_count() {
+    const ROUNDS: u32 = 100;
+    let disk = &FakeDisk::new(Rng::with_seed(1), None);
+    let mut machine = start(disk, 1);
+    fill(&mut machine, &[]);
+    let mut link = Link::open(machine.connect().unwrap(), 1);
+    for _ in 0..ROUNDS {
+        for (delivery_mode, expiration) in [(2, None), (1, Some(&b"60000"[..])), (2, Some(b"60000"))] {
+            let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
+            let properties = Properties { delivery_mode: Some(delivery_mode), expiration, ..Default::default() };
+            link.publish(1, publish, &properties, &[0; 10 * KIB]);
+        }
+    }
+    machine.run_until(30_000).unwrap();
+    assert!(machine.stop().unwrap());
+    let mut machine = start(disk, 1);
+    assert_eq!(count(&mut machine), Some(2 * ROUNDS));
+    machine.run_until(100_000).unwrap();
+    assert_eq!(count(&mut machine), Some(ROUNDS));
+}
