@@ -235,7 +235,7 @@ fn transient_messages_of_an_earlier_run_dont_expire_from_the_count() {
     let disk = &FakeDisk::new(Rng::with_seed(1), None);
     let mut machine = start(disk, 1);
     fill(&mut machine, &[]);
-    let mut link = Link::open(machine.connect().unwrap(), 1);
+    let link = Link::open(machine.connect().unwrap(), 1);
     for _ in 0..ROUNDS {
         for (delivery_mode, expiration) in [(2, None), (1, Some(&b"60000"[..])), (2, Some(b"60000"))] {
             let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
