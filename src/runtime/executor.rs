@@ -7,7 +7,6 @@ use glommio::LocalExecutorBuilder;
 
 use super::StartError;
 use super::driver::{Driver, Wiring};
-
 use crate::limits::KIB;
 use crate::shard::{Seed, Shard};
 

@@ -13,9 +13,9 @@ use tokio::sync::oneshot;
 
 use super::authenticator::Authenticator;
 use super::driver::{Driver, Load, Mail};
-use super::folder::Space;
+use super::folder::{Folder, Space};
+use super::listeners::Accepted;
 use super::mesh::Address;
-use super::{Folder, listeners::Accepted};
 use crate::amqp::Exception;
 use crate::catalog::{Catalog, Change, Password, User};
 use crate::connection::{Peer, Transport};

@@ -8,19 +8,8 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use super::StartError;
-use crate::limits::{HTTP_CONNECTIONS_MAX, KIB, REFUSED_CONNECTIONS};
+use crate::limits::KIB;
 
-/// Three rings, two event counters, the epoll set twice, a connection twice while it is accepted, and the
-/// files of the disk's threads.
-const DESCRIPTORS_PER_SHARD: usize = 14;
-const OTHER_DESCRIPTORS: usize = 16;
-/// The HTTP thread's executor and listeners, and its first connections.
-const HTTP_DESCRIPTORS: usize = 12 + DESCRIPTORS_PER_HTTP_CONNECTION;
-/// One to the API with both ends of its AMQP connection, and one for metrics.
-const DESCRIPTORS_PER_HTTP_CONNECTION: usize = 4;
-const CONNECTIONS_PER_SHARD_MIN: usize = 4;
-/// Room for these takes 2 MiB of the kernel's memory.
-const DESCRIPTORS_AHEAD_MAX: usize = 1 << 18;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
 
@@ -86,43 +75,15 @@ pub(super) fn random() -> u128 {
 }
 
 /// Raises a soft limit to the hard one, and returns it.
-fn raise(resource: Resource) -> u64 {
+pub(super) fn raise_limit(resource: Resource) -> u64 {
     let Rlimit { current, maximum } = getrlimit(resource);
     let raised = setrlimit(resource, Rlimit { current: maximum, maximum }).is_ok();
     if raised { maximum } else { current }.unwrap_or(u64::MAX)
 }
 
-/// The kernel doubles its table when that is full, and once there are threads waits for an RCU grace period each
-/// time: a shard that accepts a connection would stall for 10 to 20 ms. The table never shrinks.
-fn grow_descriptor_table(size: usize) {
-    // A failure costs only those stalls.
-    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), size as i32 - 1);
-}
-
-/// How many AMQP and HTTP connections the limit on open files leaves room for.
-pub(super) fn connection_limits(shards: usize, addresses: usize) -> Result<(usize, usize), StartError> {
-    let limit = raise(Resource::Nofile) as usize;
-    let reserved =
-        OTHER_DESCRIPTORS + HTTP_DESCRIPTORS + shards * (DESCRIPTORS_PER_SHARD + addresses + REFUSED_CONNECTIONS);
-    let needed = reserved + shards * CONNECTIONS_PER_SHARD_MIN;
-    if limit < needed {
-        let remedy = format!(
-            "Raise it to {needed} and one more for each connection (ulimit -n, LimitNOFILE=), or use fewer --shards"
-        );
-        return Err(StartError::new(
-            format!("the limit on open files is {limit}, too low for {shards} shards"),
-            remedy,
-        ));
-    }
-    grow_descriptor_table(limit.min(DESCRIPTORS_AHEAD_MAX));
-    // HTTP gets an eighth of what is to spare.
-    let more_http = ((limit - needed) / 8 / DESCRIPTORS_PER_HTTP_CONNECTION).min(HTTP_CONNECTIONS_MAX - 1);
-    Ok((limit - reserved - more_http * DESCRIPTORS_PER_HTTP_CONNECTION, 1 + more_http))
-}
-
 /// glommio would panic, or exit with a message that helps nobody.
 pub(super) fn check_io_uring() -> Result<(), StartError> {
-    let memlock = raise(Resource::Memlock);
+    let memlock = raise_limit(Resource::Memlock);
     if memlock < MEMLOCK_MIN_BYTES {
         let cause = format!("the limit on locked memory is {} KiB, too low for io_uring", memlock / KIB as u64);
         return Err(StartError::new(

@@ -1,8 +1,9 @@
 //! Where the shards meet the machine: pinned glommio executors, sockets, the disk, and the channels
-//! between threads. No other module knows of any of these.
+//! between threads. The rooms that a shard runs know of none of these.
 
 mod authenticator;
 mod clock;
+mod descriptors;
 mod driver;
 mod executor;
 mod folder;

@@ -14,6 +14,7 @@ use signal_hook::iterator::Signals;
 use socket2::Socket;
 
 use super::clock::Clock;
+use super::descriptors::Descriptors;
 use super::driver::{Driver, Mail, Wiring};
 use super::executor::Launch;
 use super::handle::Mirror;
@@ -75,8 +76,9 @@ impl Broker {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let Config { shards, ref data_dir, .. } = config;
         let signals = Signals::new([SIGTERM, SIGINT, SIGHUP]).map_err(failed("handle signals"))?;
-        let (connections, http_connection_limit) =
-            host::connection_limits(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
+        // Loopback, the default, is two addresses.
+        let descriptors = Descriptors::claim(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
+        descriptors.grow_table();
         host::check_io_uring()?;
         let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
         let mut listeners = bind(&config.listen, Transport::Tcp, shards)?;
@@ -90,6 +92,7 @@ impl Broker {
             StartError::new(cause, "No message was changed. Check the disk and its free space, and run `shardmq check`")
         };
         let disk_bytes = folder.space().map_err(unrecoverable)?.total_bytes as usize;
+        let connections = descriptors.amqp_connections;
         let budget = Budget::new(shards, config.memory_limit_bytes, disk_bytes, config.max_message_bytes, connections);
         let mut seeds = shard::recover(&*folder, shards, budget, host::random).map_err(unrecoverable)?;
         seeds.iter_mut().for_each(|seed| seed.quotas = config.quotas);
@@ -103,7 +106,7 @@ impl Broker {
                 .disk_free_limit_bytes
                 .unwrap_or((shards * budget.disk_reserve_bytes()) as u64),
             connection_limit: connections,
-            http_connection_limit,
+            http_connection_limit: descriptors.http_connections,
         };
         // A spinning shard would keep the one that it waits for off their core.
         let spin = if shards > config.cpus.len() { Duration::ZERO } else { config.spin };
@@ -205,9 +208,7 @@ fn launch(
     drop(ready);
     started.iter().collect::<Result<(), _>>()?;
 
-    let handle = Handle { facts, shards, mirror, authenticator, folder, tls: Mutex::new(None) };
-
-    Ok((handle, stops))
+    Ok((Handle { facts, shards, mirror, authenticator, folder, tls: Mutex::new(None) }, stops))
 }
 
 /// Tells systemd, if that has started the broker.
