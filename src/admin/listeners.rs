@@ -69,7 +69,7 @@ impl Listeners {
             broker.drop_catalog();
             return Ok(());
         }
-        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let executor = tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build()?;
         let entered = executor.enter();
         // Each has its own places, so that clients of the API can't crowd out a scrape.
         let site = |routes| Site {

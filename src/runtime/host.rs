@@ -1,6 +1,7 @@
 //! What the machine offers, and whether that is enough.
 
-use std::io;
+use std::sync::RwLock;
+use std::{io, thread};
 
 use rustix::io_uring::{io_uring_params, io_uring_setup};
 use rustix::process::{Resource, Rlimit, getpid, getrlimit, setrlimit};
@@ -8,8 +9,13 @@ use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use sysinfo::{MemoryRefreshKind, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use super::StartError;
-use crate::limits::KIB;
+use crate::limits::{HASHERS_MAX, KIB};
+use crate::store::Job;
 
+/// Its own, its executor's helper, and one for each kind of disk job.
+const THREADS_PER_SHARD: usize = 2 + Job::KINDS.len();
+/// For signals, for HTTP, for writing metrics, and for passwords.
+const OTHER_THREADS: usize = 3 + HASHERS_MAX;
 /// glommio refuses to start with less.
 const MEMLOCK_MIN_BYTES: u64 = 512 * KIB as u64;
 
@@ -64,7 +70,7 @@ pub(super) fn spawn_unpinned(name: String, work: impl FnOnce() + Send + 'static)
         _ = sched_getaffinity(Some(getpid())).and_then(|cpus| sched_setaffinity(None, &cpus));
         work();
     };
-    std::thread::Builder::new().name(name).spawn(unpinned).expect("cannot start a thread");
+    thread::Builder::new().name(name).spawn(unpinned).expect("there was room for this thread at the start");
 }
 
 pub(super) fn random() -> u128 {
@@ -98,5 +104,21 @@ pub(super) fn check_io_uring() -> Result<(), StartError> {
         let remedy = "shardmq needs Linux 5.8 or later with the sysctl kernel.io_uring_disabled at 0. In a container, \
                       use a seccomp profile that allows io_uring_setup, io_uring_enter and io_uring_register";
         StartError::new(format!("io_uring is not available: {}", io::Error::from(error)), remedy)
+    })
+}
+
+/// Has as many threads at once as the broker can come to have. Most start with their first job, when a failure
+/// could only end the process. Trying is the one way to know, since several limits apply and others share them.
+pub(super) fn check_threads(shards: usize) -> Result<(), StartError> {
+    let (needed, gate) = (OTHER_THREADS + shards * THREADS_PER_SHARD, RwLock::new(()));
+    let outcome = thread::scope(|scope| {
+        let _closed = gate.write();
+        (0..needed).try_for_each(|_| thread::Builder::new().spawn_scoped(scope, || drop(gate.read())).map(drop))
+    });
+    outcome.map_err(|error| {
+        StartError::new(
+            format!("cannot start the {needed} threads that {shards} shards need: {error}"),
+            "Raise the limit on processes (ulimit -u, TasksMax=, docker run --pids-limit), or use fewer --shards",
+        )
     })
 }

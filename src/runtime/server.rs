@@ -80,6 +80,7 @@ impl Broker {
         let descriptors = Descriptors::claim(shards, config.listen.len().max(2) + config.tls_listen.len().max(2))?;
         descriptors.grow_table();
         host::check_io_uring()?;
+        host::check_threads(shards)?;
         let tls = config.tls.as_ref().map(TlsFiles::load).transpose()?;
         let mut listeners = bind(&config.listen, Transport::Tcp, shards)?;
         if tls.is_some() {

@@ -4,7 +4,7 @@ use serde_json::json;
 use shardmq::amqp::method::*;
 
 use crate::client::{Client, Refusal, refused};
-use crate::server::{SHARDS, Server};
+use crate::server::{SHARDS, Server, assert_says, refusal_to_start};
 use crate::support::raw::{TUNING, method_frame};
 use crate::support::{Raw, eventually};
 
@@ -142,4 +142,14 @@ fn a_lower_limit_loses_no_queue_at_the_next_start() {
     server.put("vhost-limits/%2F/max-queues", json!({ "value": 2 }));
     server.start(server.command().arg("--max-queues=1"));
     queues.iter().for_each(|queue| assert_eq!(server.connect("guest", "/").counts(queue), Ok((0, 0))));
+}
+
+#[test]
+fn a_lack_of_threads_is_named_with_its_remedy() {
+    let server = Server::stopped();
+    // No address space holds such a stack. A limit on processes wouldn't bind root.
+    let said = refusal_to_start(server.command().env("RUST_MIN_STACK", (1u64 << 60).to_string()));
+    assert_says(&said, "threads that 3 shards need");
+    assert_says(&said, "ulimit -u");
+    assert!(!server.path("data").exists());
 }
