@@ -15,6 +15,8 @@ use crate::catalog::Pattern;
 
 const PAGE_SIZE: usize = 100;
 const PAGE_SIZE_MAX: usize = 500;
+/// More than any item has. Each is looked up in every item of a list.
+const COLUMNS_MAX: usize = 100;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -27,7 +29,21 @@ pub(super) struct Listing {
     pub sort: String,
     #[serde(deserialize_with = "loose")]
     sort_reverse: bool,
-    columns: String,
+    columns: Columns,
+}
+
+/// None stands for all.
+#[derive(Default, Deserialize)]
+#[serde(try_from = "String")]
+struct Columns(Vec<String>);
+
+impl TryFrom<String> for Columns {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let names: Vec<_> = text.split_terminator(',').map(str::to_owned).collect();
+        if names.len() <= COLUMNS_MAX { Ok(Self(names)) } else { Err(format!("more than {COLUMNS_MAX} columns")) }
+    }
 }
 
 /// Where a page lies in the whole.
@@ -91,7 +107,7 @@ impl Listing {
 
     /// For items that are in order, and no more than the page.
     pub fn answer<T: Serialize>(&self, items: &[T], page: Option<Page>) -> Answer {
-        let items: Vec<_> = items.iter().map(|item| Columns(item, &self.columns)).collect();
+        let items: Vec<_> = items.iter().map(|item| Excerpt(item, &self.columns)).collect();
         match page {
             Some(page) => reply(Envelope { page, item_count: items.len(), items }),
             None => reply(items),
@@ -105,12 +121,12 @@ impl Listing {
     }
 
     pub fn one(&self, item: impl Serialize) -> Answer {
-        reply(Columns(&item, &self.columns))
+        reply(Excerpt(&item, &self.columns))
     }
 
     /// Whether the answer is the same without any figures.
     pub fn is_of_names_alone(&self) -> bool {
-        self.columns == "name" && self.is_by_name()
+        self.columns.0 == ["name"] && self.is_by_name()
     }
 
     fn is_by_name(&self) -> bool {
@@ -150,17 +166,17 @@ pub(super) fn compare(a: &Value, b: &Value) -> Ordering {
     number(a).total_cmp(&number(b)).then_with(|| (a.as_str(), a.as_bool()).cmp(&(b.as_str(), b.as_bool())))
 }
 
-/// An item, less what a list of columns with commas leaves out.
-struct Columns<'a, T>(&'a T, &'a str);
+/// The chosen columns of an item.
+struct Excerpt<'a, T>(&'a T, &'a Columns);
 
-impl<T: Serialize> Serialize for Columns<'_, T> {
+impl<T: Serialize> Serialize for Excerpt<'_, T> {
     fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
-        let Self(item, columns) = *self;
+        let Self(item, Columns(columns)) = *self;
         if columns.is_empty() {
             return item.serialize(output);
         }
         let (whole, mut part) = (to_value(item), Value::Object(Map::new()));
-        for column in columns.split(',') {
+        for column in columns {
             if let Some(value) = lookup(&whole, column) {
                 *column.split('.').fold(&mut part, |part, key| &mut part[key]) = value.clone();
             }

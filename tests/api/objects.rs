@@ -52,7 +52,8 @@ fn listings_are_filtered_sorted_and_paged() {
             api.get("queues/%2F/a2?columns=message_stats.publish"),
             json!({ "message_stats": { "publish": 3 } })
         );
-        for query in ["page=0", "page=2", "page=1&page_size=501", "page=x"] {
+        for query in ["page=0", "page=2", "page=1&page_size=501", "page=x", &format!("columns={}", "name,".repeat(101))]
+        {
             assert_eq!(api.status("GET", &format!("queues?{query}"), Value::Null), 400, "{query}");
         }
     });
