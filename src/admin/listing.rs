@@ -56,10 +56,21 @@ pub(super) struct Page {
     page_count: usize,
 }
 
-impl Page {
-    pub fn cut<T>(self, items: &mut Vec<T>) {
-        items.drain(..items.len().min((self.page - 1) * self.page_size));
-        items.truncate(self.page_size);
+/// Leaves what a stable sort would put on the `page`, or without one sorts all. Only that much gets sorted.
+pub(super) fn arrange<T>(items: &mut Vec<T>, page: Option<Page>, order: impl Fn(&T, &T) -> Ordering) {
+    let Some(Page { page, page_size, .. }) = page else { return items.sort_by(order) };
+    // Or else equals could be on two pages, or on none.
+    let mut placed: Vec<_> = items.drain(..).zip(0usize..).collect();
+    let order = |a: &(T, usize), b: &(T, usize)| order(&a.0, &b.0).then(a.1.cmp(&b.1));
+    let (start, end) = ((page - 1) * page_size, page * page_size);
+    if end < placed.len() {
+        placed.select_nth_unstable_by(end, order);
+        placed.truncate(end);
+    }
+    if start < placed.len() {
+        placed.select_nth_unstable_by(start, order);
+        placed[start..].sort_unstable_by(order);
+        items.extend(placed.drain(start..).map(|(item, _)| item));
     }
 }
 
@@ -73,22 +84,24 @@ struct Envelope<T> {
 
 impl Listing {
     /// `names` gives an item's virtual host and its name. As in RabbitMQ, only pages are filtered.
-    pub fn narrow<T>(&self, items: &mut Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Answer<Option<Page>> {
+    pub fn filter<T>(&self, items: &mut Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Answer<Option<Page>> {
         let total_count = items.len();
         if self.page.is_some() && !self.name.is_empty() {
             let wanted = if self.use_regex { self.name.clone() } else { regex::escape(&self.name) };
             let pattern = Pattern::try_from(format!("(?i){wanted}")).map_err(Failure::bad_request)?;
             items.retain(|item| pattern.matches(names(item).1));
         }
-        let page = self.page.map(|number| self.locate(number, total_count, items.len())).transpose()?;
+        self.page.map(|number| self.locate(number, total_count, items.len())).transpose()
+    }
+
+    /// Filters, and goes as far towards the page as names allow.
+    pub fn narrow<T>(&self, items: &mut Vec<T>, names: impl Fn(&T) -> (&str, &str)) -> Answer<Option<Page>> {
+        let page = self.filter(items, &names)?;
         match self.sort.as_str() {
-            "name" => items.sort_by(|a, b| self.directed(names(a).1.cmp(names(b).1))),
-            "" | "vhost" => items.sort_by(|a, b| self.directed(names(a).cmp(&names(b)))),
+            "name" => arrange(items, page, |a, b| self.directed(names(a).1.cmp(names(b).1))),
+            "" | "vhost" => arrange(items, page, |a, b| self.directed(names(a).cmp(&names(b)))),
             // For those that the other column leaves equal.
             _ => items.sort_by(|a, b| names(a).cmp(&names(b))),
-        }
-        if let Some(page) = page.filter(|_| self.is_by_name()) {
-            page.cut(items);
         }
         Ok(page)
     }
@@ -98,9 +111,8 @@ impl Listing {
         if !self.is_by_name() {
             let key = |item: &T| lookup(&to_value(item), &self.sort).cloned().unwrap_or_default();
             let mut keyed: Vec<_> = items.into_iter().map(|item| (key(&item), item)).collect();
-            keyed.sort_by(|(a, _), (b, _)| self.directed(compare(a, b)));
+            arrange(&mut keyed, page, |(a, _), (b, _)| self.directed(compare(a, b)));
             items = keyed.into_iter().map(|(_, item)| item).collect();
-            page.inspect(|page| page.cut(&mut items));
         }
         self.answer(&items, page)
     }
@@ -127,6 +139,10 @@ impl Listing {
     /// Whether the answer is the same without any figures.
     pub fn is_of_names_alone(&self) -> bool {
         self.columns.0 == ["name"] && self.is_by_name()
+    }
+
+    pub fn is_paged(&self) -> bool {
+        self.page.is_some()
     }
 
     fn is_by_name(&self) -> bool {
@@ -182,5 +198,27 @@ impl<T: Serialize> Serialize for Excerpt<'_, T> {
             }
         }
         part.serialize(output)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_make_up_the_stably_sorted_list() {
+        let items: Vec<_> = (0..95).map(|place| (place * 37 % 7, place)).collect();
+        let mut sorted = items.clone();
+        sorted.sort_by_key(|item| item.0);
+        for page_size in [1, 10, 19, 95, 100] {
+            let page_of = |page| {
+                let mut items = items.clone();
+                let page = Page { page, page_size, total_count: 0, filtered_count: 0, page_count: 0 };
+                arrange(&mut items, Some(page), |a, b| a.0.cmp(&b.0));
+                assert!(items.len() <= page_size);
+                items
+            };
+            assert_eq!((1..=100).flat_map(page_of).collect::<Vec<_>>(), sorted);
+        }
     }
 }

@@ -100,14 +100,18 @@ async fn views(call: &Call, ids: &[QueueId]) -> Vec<QueueView> {
 }
 
 pub(super) async fn list(call: Call) -> Answer {
+    let key = ranking::key(&call.listing.sort).filter(|_| call.listing.is_paged());
     let (ids, page) = call.read(|catalog| {
         let scope = call.scope(catalog)?;
         let shown = catalog.queues().filter(|queue| scope.contains(&queue.vhost));
         let mut queues: Vec<_> = shown.map(|queue| (&*queue.spec.vhost, &*queue.spec.name, queue.id)).collect();
-        let page = call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?;
+        let page = match key {
+            Some(_) => call.listing.filter(&mut queues, |queue| (queue.0, queue.1))?,
+            None => call.listing.narrow(&mut queues, |queue| (queue.0, queue.1))?,
+        };
         Ok((queues.iter().map(|queue| queue.2).collect::<Vec<_>>(), page))
     })?;
-    if let Some((page, key)) = page.zip(ranking::key(&call.listing.sort)) {
+    if let Some((page, key)) = page.zip(key) {
         let ids = ranking::page_by(&call, ids, key, page).await;
         return call.listing.answer(&views(&call, &ids).await, Some(page));
     }

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::call::Call;
 use super::figures;
-use super::listing::{Page, compare};
+use super::listing::{Page, arrange, compare};
 use super::queues;
 use crate::catalog::{Catalog, QueueEntry};
 use crate::model::{QueueCounter, QueueId};
@@ -60,20 +60,22 @@ fn figure(column: &str) -> Option<Figure> {
     })
 }
 
-/// Equals stay in the order of `ids`.
+/// Equals are in the order of their names.
 pub(super) async fn page_by(call: &Call, ids: Vec<QueueId>, key: Key, page: Page) -> Vec<QueueId> {
-    let values: Vec<Value> = match key {
-        Key::Figure(figure) => {
-            let reports = figures::of_queues(&call.broker, &ids).await;
-            reports.iter().map(|report| report.as_ref().map_or(0.0, figure).into()).collect()
-        }
-        Key::Trait(value_of) => {
-            let catalog = call.broker.catalog();
-            ids.iter().map(|&id| catalog.queue(id).map_or(Value::Null, |queue| value_of(&catalog, queue))).collect()
-        }
+    let reports = match key {
+        Key::Figure(_) => figures::of_queues(&call.broker, &ids).await,
+        Key::Trait(_) => Vec::new(),
     };
-    let mut ranked: Vec<_> = values.iter().zip(ids).collect();
-    ranked.sort_by(|a, b| call.listing.directed(compare(a.0, b.0)));
-    page.cut(&mut ranked);
-    ranked.into_iter().map(|(_, id)| id).collect()
+    let catalog = call.broker.catalog();
+    let rank = |(at, id): (usize, QueueId)| {
+        let queue = catalog.queue(id)?;
+        let value = match key {
+            Key::Figure(figure) => figure(reports[at].as_ref()?).into(),
+            Key::Trait(value_of) => value_of(&catalog, queue),
+        };
+        Some((value, (&*queue.spec.vhost, &*queue.spec.name), id))
+    };
+    let mut ranked: Vec<(Value, _, _)> = ids.into_iter().enumerate().filter_map(rank).collect();
+    arrange(&mut ranked, Some(page), |a, b| call.listing.directed(compare(&a.0, &b.0)).then_with(|| a.1.cmp(&b.1)));
+    ranked.into_iter().map(|(.., id)| id).collect()
 }
