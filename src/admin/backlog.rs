@@ -93,13 +93,13 @@ struct GlimpseView {
     content: ContentView,
 }
 
-pub(super) async fn browse(uri: Uri, call: Call) -> Answer {
+pub(super) async fn browse(uri: Uri, mut call: Call) -> Answer {
     let Query(wish) = Query::<PageWish>::try_from_uri(&uri).map_err(Failure::bad_request)?;
     let count = wish.count.unwrap_or(BROWSE_MESSAGES);
     if !(1..=BROWSE_MESSAGES_MAX).contains(&count) {
         return Err(Failure::bad_request(format!("count must be from 1 to {BROWSE_MESSAGES_MAX}")));
     }
-    let _turn = call.api.large_bodies.acquire().await;
+    call.reserve_for_messages().await?;
     let queue = call.read(|catalog| queue_for(&call, catalog, Right::Read))?;
     let mut page = Page::new(wish.from.map(|id| id.0), wish.position, count);
     while !page.is_complete() {

@@ -21,6 +21,7 @@ use super::failure::{Answer, Failure};
 use super::history::History;
 use super::json::{self, Name};
 use super::listing::Listing;
+use super::unread::Unread;
 use crate::catalog::{Catalog, Change, User, VhostId};
 use crate::limits::{HTTP_BODY_MS, HTTP_SMALL_BODY_BYTES};
 use crate::runtime::Handle;
@@ -32,8 +33,11 @@ pub(super) struct Api {
     pub history: Arc<History>,
     /// Held from reading a virtual host to writing it back: tools set its limits all at once.
     pub vhost_edits: tokio::sync::Mutex<()>,
-    /// Turns for the requests that may have a large body.
+    /// Turns for the requests that may have a large body, or that hold messages.
     pub large_bodies: Arc<Semaphore>,
+    /// Turns for every other `GET`.
+    pub listings: Arc<Semaphore>,
+    pub unread: Unread,
 }
 
 /// The parts of a path. Those that a route lacks are empty.
@@ -66,7 +70,7 @@ pub(super) struct Call {
     pub listing: Listing,
     pub conditions: Conditions,
     pub body: Bytes,
-    _turn: Option<OwnedSemaphorePermit>,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 /// On a route that takes more than [`HTTP_SMALL_BODY_BYTES`].
@@ -85,21 +89,21 @@ impl FromRequest<Arc<Api>> for Call {
         let limit = head.extensions.get().map_or(HTTP_SMALL_BODY_BYTES, |&BodyLimit(limit)| limit);
         let is_small = limit == HTTP_SMALL_BODY_BYTES
             || body.size_hint().upper().is_some_and(|size| size <= HTTP_SMALL_BODY_BYTES as u64);
-        let _turn = if is_small { None } else { api.large_bodies.clone().acquire_owned().await.ok() };
+        let mut turn = if is_small { None } else { api.large_bodies.clone().acquire_owned().await.ok() };
         let body = timeout(Duration::from_millis(HTTP_BODY_MS), to_bytes(body, limit))
             .await
             .map_err(|_| Failure::new(StatusCode::REQUEST_TIMEOUT, "timeout", "the body took too long"))?
             .map_err(|error| Failure::bad_request(format!("cannot read a body of up to {limit} bytes: {error}")))?;
-        // The body may have taken a while.
-        if !api
-            .broker
-            .catalog()
-            .user(&user.name)
-            .is_some_and(|now| (&now.password, &now.tags) == (&user.password, &user.tags))
-        {
+        // Only now, so that a body which never comes holds up nobody else.
+        if turn.is_none() && head.method.is_safe() {
+            turn = api.listings.clone().acquire_owned().await.ok();
+        }
+        // The body and the turn may have taken a while.
+        let is_unchanged = |now: &Arc<User>| (&now.password, &now.tags) == (&user.password, &user.tags);
+        if !api.broker.catalog().user(&user.name).is_some_and(is_unchanged) {
             return Err(Failure::not_authorised("The user has changed since this request began"));
         }
-        Ok(Self { api: api.clone(), broker: api.broker.clone(), user, target, listing, conditions, body, _turn })
+        Ok(Self { api: api.clone(), broker: api.broker.clone(), user, target, listing, conditions, body, turn })
     }
 }
 
@@ -132,6 +136,13 @@ impl Call {
                 Failure::bad_request(format!("not_json: {error}"))
             }
         })
+    }
+
+    /// Before an answer of messages. Those may wait for the disk, so listings get their turn back.
+    pub async fn reserve_for_messages(&mut self) -> Answer<()> {
+        self.turn = None;
+        self.turn = self.api.large_bodies.clone().acquire_owned().await.ok();
+        self.api.unread.require_room()
     }
 
     /// The name in the path, for something that is to be made or named over AMQP.

@@ -27,6 +27,8 @@ use crate::runtime::{self, Addresses, Handle, StartError};
 
 const PATIENCE: Duration = Duration::from_millis(HTTP_PATIENCE_MS);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+/// Lists that are put together at a time: each holds a report of every queue while it waits for the shards.
+const LISTINGS_MAX: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -88,8 +90,10 @@ impl Listeners {
             history,
             vhost_edits: Default::default(),
             large_bodies: Arc::new(Semaphore::new(HTTP_LARGE_BODIES)),
+            listings: Arc::new(Semaphore::new(LISTINGS_MAX)),
+            unread: Default::default(),
         }));
-        let metrics = site(metrics::routes().with_state(broker.clone()));
+        let metrics = site(metrics::routes(broker.clone()));
         for (service, address, listener) in self.0 {
             listener.set_nonblocking(true)?;
             let site = if service == Service::Metrics { &metrics } else { &api };

@@ -159,7 +159,8 @@ struct MessageView {
     content: ContentView,
 }
 
-pub(super) async fn get(call: Call) -> Answer {
+pub(super) async fn get(mut call: Call) -> Answer {
+    call.reserve_for_messages().await?;
     let queue = &call
         .read(|catalog| Ok(queues::find(&call, catalog)?.spec.name.clone()))
         .map_err(|failure| failure.if_missing("queue_not_found"))?;

@@ -33,6 +33,7 @@ mod routes;
 mod shards;
 mod trace;
 mod ui;
+mod unread;
 mod users;
 mod vhosts;
 

@@ -13,7 +13,7 @@ use super::call::{Api, BodyLimit};
 use super::failure::Failure;
 use super::{
     backlog, bindings, connections, definitions, exchanges, health, history, intake, messages, node, policies, queues,
-    shards, trace, ui, users, vhosts,
+    shards, trace, ui, unread, users, vhosts,
 };
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
 
@@ -29,13 +29,14 @@ const TRIVIAL_CHECKS: [&str; 5] = [
 pub(super) fn routes(api: Api) -> Router {
     let only = |role, routes: Router<_>| routes.route_layer(from_fn_with_state(role, access::require));
     let login = from_fn_with_state(api.broker.clone(), access::log_in);
+    let count_unread = from_fn_with_state(api.unread.clone(), unread::count);
     let all = only(Role::Management, management())
         .merge(only(Role::Policymaker, policymaker()))
         .merge(only(Role::Monitoring, monitoring()))
         .merge(only(Role::Administrator, administrator()));
     let routed = Router::new().nest("/api", all).fallback(async || Failure::not_found()).with_state(Arc::new(api));
-    let guarded = Router::new().fallback_service(routed).layer(map_request(without_last_slash)).layer(login);
-    ui::routes().fallback_service(guarded).layer(map_response(ui::confine))
+    let api = Router::new().fallback_service(routed).layer(map_request(without_last_slash));
+    ui::routes().fallback_service(api.layer(count_unread).layer(login)).layer(map_response(ui::confine))
 }
 
 async fn without_last_slash(mut request: Request) -> Request {

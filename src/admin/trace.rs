@@ -43,6 +43,7 @@ fn view(catalog: &Catalog, hop: Hop) -> Option<HopView> {
 }
 
 pub(super) async fn route(call: Call) -> Answer {
+    call.api.unread.require_room()?;
     let Question { routing_key, properties } = call.body()?;
     let properties = PropertiesView::deserialize(properties).map_err(Failure::bad_request)?;
     let mut properties = properties.properties();

@@ -83,3 +83,29 @@ fn a_queue_that_expires_during_the_start_is_gone_from_the_api() {
         eventually(1992, || api.get("definitions")["queues"].as_array().unwrap().len());
     });
 }
+
+#[test]
+fn answers_that_nobody_reads_do_not_pile_up() {
+    const LIMIT_BYTES: usize = 128 << 20;
+    // More than a socket's buffers take.
+    const BODY_BYTES: usize = 16 << 20;
+    with_api(|broker, api| {
+        api.put("queues/%2F/q", json!({}));
+        broker.channel().send("q", ["x".repeat(BODY_BYTES)]);
+        let arguments = json!({ "filler": "x".repeat(100 << 10) });
+        (0..3).for_each(|name| api.put(&format!("queues/%2F/{name}"), json!({ "arguments": arguments })));
+        let leave_unread = |_| {
+            let (mut socket, mut status) = (api.begin("GET", "queues/%2F/q/messages", &Value::Null), [0; 12]);
+            socket.read_exact(&mut status).unwrap();
+            assert_eq!(&status, b"HTTP/1.1 200");
+            socket
+        };
+        let sockets: Vec<_> = (0..LIMIT_BYTES / BODY_BYTES).map(leave_unread).collect();
+
+        assert_eq!(api.status("GET", "queues", Value::Null), 503);
+        assert_eq!(api.status("POST", "queues/%2F/q/get", json!({ "count": 1, "ackmode": "ack_requeue_false" })), 503);
+        assert_eq!(api.get("queues/%2F/q")["messages_ready"], 1);
+        drop(sockets);
+        eventually(200, || api.status("GET", "queues", Value::Null));
+    });
+}

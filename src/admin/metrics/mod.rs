@@ -11,22 +11,30 @@ use std::time::Duration;
 use axum::Router;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::registry::Registry;
+use tokio::sync::Mutex;
 
 use super::figures;
+use super::unread::{self, Unread};
 use crate::catalog::QueueSpec;
 use crate::queue::QueueReport;
 use crate::runtime::{Handle, Load, ProcessUsage};
 use crate::shard::ShardReport;
 
-pub(super) fn routes() -> Router<Arc<Handle>> {
+pub(super) fn routes(broker: Arc<Handle>) -> Router {
     Router::new()
-        .route("/metrics", get(async |State(broker)| scrape(broker, None).await))
-        .route("/metrics/per-object", get(scrape_per_object))
+        .route("/metrics", get(scrape::<false>))
+        .route("/metrics/per-object", get(scrape::<true>))
+        .layer(from_fn_with_state(Unread::default(), unread::count))
+        .with_state((broker, Turn::default()))
 }
+
+/// Scrapes take no login, and each can hold a report of every queue. So they go one at a time.
+type Turn = Arc<Mutex<()>>;
 
 type Queues = Vec<(Arc<QueueSpec>, QueueReport)>;
 
@@ -43,17 +51,20 @@ struct Snapshot {
     disk_free_limit_bytes: u64,
 }
 
-async fn scrape_per_object(State(broker): State<Arc<Handle>>) -> impl IntoResponse {
+async fn queues(broker: &Handle) -> Queues {
     let (ids, specs): (Vec<_>, Vec<_>) = broker.catalog().queues().map(|queue| (queue.id, queue.spec.clone())).unzip();
-    let reports = figures::of_queues(&broker, &ids).await;
-    let queues = specs.into_iter().zip(reports).filter_map(|(spec, report)| Some((spec, report?))).collect();
-    scrape(broker, Some(queues)).await
+    let reports = figures::of_queues(broker, &ids).await;
+    specs.into_iter().zip(reports).filter_map(|(spec, report)| Some((spec, report?))).collect()
 }
 
-async fn scrape(broker: Arc<Handle>, queues: Option<Queues>) -> impl IntoResponse {
+async fn scrape<const PER_OBJECT: bool>(State((broker, turn)): State<(Arc<Handle>, Turn)>) -> impl IntoResponse {
+    let turn = turn.lock_owned().await;
+    let queues = if PER_OBJECT { Some(queues(&broker).await) } else { None };
     let shards = figures::of_shards(&broker).await;
     // Reading /proc and writing a page of many queues would hold up the API.
     let write = move || {
+        // The writing goes on even if the client hangs up.
+        let _turn = turn;
         let mut registry = Registry::default();
         registry.register_collector(Box::new(Snapshot {
             shards,
