@@ -10,7 +10,7 @@ use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
 use url::Url;
 
-#[derive(Clone, Debug)]
+/// It has no `Debug`, so that its password can't reach a message.
 pub struct Endpoint {
     /// The broker's name in reports: the URL's fragment, or else its host and port.
     pub label: String,

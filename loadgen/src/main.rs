@@ -52,7 +52,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     let files = getrlimit(Resource::Nofile);
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     match command {
-        Command::Run(mut suite) => return Ok(if suite.run()? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
+        Command::Run(suite) => return Ok(if suite.run()? { ExitCode::SUCCESS } else { ExitCode::FAILURE }),
         Command::List => {
             for scenario::Scenario { name, about, .. } in scenario::all() {
                 println!("{name:21} {about}");

@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -23,7 +23,7 @@ use crate::scenario::{self, Scenario};
 use crate::settings::{Load, Overrides, Phase};
 use crate::{flow, requests, tls};
 
-#[derive(Args, Debug)]
+#[derive(Args)]
 #[command(args_override_self = true)]
 pub struct Suite {
     /// The loads to run; `list` shows them
@@ -31,7 +31,8 @@ pub struct Suite {
     scenarios: Vec<String>,
     /// A broker, as amqp[s]://user:password@host:port/vhost#label. Repeat it to compare brokers
     #[arg(long, short, required = true, env = "AMQP_URL", hide_env_values = true)]
-    url: Vec<Endpoint>,
+    // Parsed later, because clap would quote a wrong one, password and all.
+    url: Vec<String>,
     /// The authorities to trust for amqps, in PEM
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
@@ -53,11 +54,7 @@ pub struct Suite {
 
 impl Suite {
     /// Returns whether every message arrived once and in order.
-    pub fn run(&mut self) -> Result<bool> {
-        if let Some(path) = &self.tls_ca {
-            let trust = tls::trusting(path).with_context(|| format!("can't use {}", path.display()))?;
-            self.url.iter_mut().for_each(|endpoint| endpoint.trust = Some(trust.clone()));
-        }
+    pub fn run(&self) -> Result<bool> {
         let groups = self.scenarios.iter().map(|name| self.steps(name)).collect::<Result<Vec<_>>>()?;
         let brokers = self.brokers()?;
         let json_only = self.json.as_ref().is_some_and(|path| path.as_os_str() == "-");
@@ -101,20 +98,26 @@ impl Suite {
         Ok(steps)
     }
 
-    fn brokers(&self) -> Result<Vec<(&Endpoint, Option<Process>)>> {
+    fn brokers(&self) -> Result<Vec<(Endpoint, Option<Process>)>> {
         ensure!(self.pid.is_empty() || self.pid.len() == self.url.len(), "give one --pid for each --url, or none");
+        let load = |path: &Path| tls::trusting(path).with_context(|| format!("can't use {}", path.display()));
+        let trust = self.tls_ca.as_deref().map(load).transpose()?;
         let process = |index| {
             let pid = self.pid.get(index).filter(|&&pid| pid != 0);
             pid.map(|&pid| Process::new(pid).with_context(|| format!("there is no process {pid}"))).transpose()
         };
-        self.url.iter().enumerate().map(|(index, endpoint)| Ok((endpoint, process(index)?))).collect()
+        let broker = |(index, url): (usize, &String)| {
+            let endpoint: Endpoint = url.parse().with_context(|| format!("--url number {}", index + 1))?;
+            Ok((Endpoint { trust: trust.clone(), ..endpoint }, process(index)?))
+        };
+        self.url.iter().enumerate().map(broker).collect()
     }
 
     /// Adds a row for each step and broker, under their indexes.
     fn run_group(
         &self,
         steps: &[Scenario],
-        brokers: &[(&Endpoint, Option<Process>)],
+        brokers: &[(Endpoint, Option<Process>)],
         interrupted: &AtomicBool,
         rows: &mut Vec<((usize, usize), Row)>,
     ) -> Result<()> {

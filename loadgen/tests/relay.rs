@@ -219,6 +219,13 @@ fn settings_that_make_no_sense_are_refused() {
 }
 
 #[test]
+fn a_wrong_url_is_not_quoted_with_its_password() {
+    let output = run("amqp://user:secret@127.0.0.1:0?heartbeat=1", "work");
+    assert_error(&output, "--url number 1: query parameters");
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("secret"));
+}
+
+#[test]
 fn the_disk_is_measured_and_left_clean() {
     let folder = tempfile::tempdir().unwrap();
     let output = loadgen().arg("disk").arg(folder.path()).args(["--duration", "10ms", "--json"]).output().unwrap();
