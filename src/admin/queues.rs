@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::call::{Call, done, found, stored};
-use super::connections::{self, ConsumerView};
+use super::consumers::{self, ConsumerView};
 use super::failure::Answer;
 use super::figures::{self, Depth, MessageStats, Totals};
 use super::json::{Fields, Name, loose};
@@ -128,7 +128,7 @@ pub(super) async fn show(call: Call) -> Answer {
     let id = call.read(|catalog| Ok(find(&call, catalog)?.id))?;
     let queue = found(views(&call, &[id]).await.pop())?;
     let consumer_details =
-        if queue.consumers == 0 { Vec::new() } else { connections::consumers_of(&call, |queue| queue.id == id).await };
+        if queue.consumers == 0 { Vec::new() } else { consumers::of_queues(&call, |queue| queue.id == id).await };
     call.listing.one(Detailed { queue, consumer_details })
 }
 

@@ -12,8 +12,8 @@ use super::access::{self, Role};
 use super::call::{Api, BodyLimit};
 use super::failure::Failure;
 use super::{
-    backlog, bindings, connections, definitions, exchanges, health, history, intake, messages, node, policies, queues,
-    shards, trace, ui, unread, users, vhosts,
+    backlog, bindings, channels, connections, consumers, definitions, exchanges, health, history, intake, messages,
+    node, permissions, policies, queues, shards, trace, ui, unread, users, vhosts,
 };
 use crate::limits::{HTTP_BODY_BYTES, HTTP_IMPORT_BYTES};
 
@@ -96,14 +96,14 @@ fn management() -> Router<Arc<Api>> {
         .route("/bindings/{vhost}/e/{source}/{kind}/{name}/{key}", get(bindings::show).delete(bindings::unbind))
         .route("/connections", get(connections::list))
         .route("/connections/{name}", get(connections::show).delete(connections::close))
-        .route("/connections/{name}/channels", get(connections::list_channels_of_connection))
+        .route("/connections/{name}/channels", get(channels::list_of_connection))
         .route("/connections/username/{name}", get(connections::list_of_user).delete(connections::close_of_user))
         .route("/vhosts/{vhost}/connections", get(connections::list))
-        .route("/vhosts/{vhost}/channels", get(connections::list_channels))
-        .route("/channels", get(connections::list_channels))
-        .route("/channels/{name}", get(connections::show_channel))
-        .route("/consumers", get(connections::list_consumers))
-        .route("/consumers/{vhost}", get(connections::list_consumers))
+        .route("/vhosts/{vhost}/channels", get(channels::list))
+        .route("/channels", get(channels::list))
+        .route("/channels/{name}", get(channels::show))
+        .route("/consumers", get(consumers::list))
+        .route("/consumers/{vhost}", get(consumers::list))
 }
 
 fn policymaker() -> Router<Arc<Api>> {
@@ -128,20 +128,20 @@ fn monitoring() -> Router<Arc<Api>> {
 }
 
 fn administrator() -> Router<Arc<Api>> {
-    let permission = get(users::show_permission).put(users::put_permission).delete(users::delete_permission);
+    let permission = get(permissions::show).put(permissions::put).delete(permissions::delete);
     Router::new()
         .route("/vhosts/{vhost}", get(vhosts::show).put(vhosts::put).delete(vhosts::delete))
         .route("/queues/{vhost}/{name}/messages", post(intake::take_in).layer(Extension(BodyLimit(HTTP_IMPORT_BYTES))))
-        .route("/vhosts/{vhost}/permissions", get(users::list_permissions))
+        .route("/vhosts/{vhost}/permissions", get(permissions::list))
         .route("/vhosts/{vhost}/topic-permissions", get(node::none))
         .route("/vhost-limits/{vhost}/{name}", put(vhosts::put_limit).delete(vhosts::delete_limit))
         .route("/users", get(users::list))
         .route("/users/without-permissions", get(users::list_without_permissions))
         .route("/users/bulk-delete", post(users::delete_many))
         .route("/users/{name}", get(users::show).put(users::put).delete(users::delete))
-        .route("/users/{name}/permissions", get(users::list_permissions))
+        .route("/users/{name}/permissions", get(permissions::list))
         .route("/users/{name}/topic-permissions", get(node::none))
-        .route("/permissions", get(users::list_permissions))
+        .route("/permissions", get(permissions::list))
         .route("/permissions/{vhost}/{name}", permission)
         .route("/topic-permissions", get(node::none))
         .route("/operator-policies/{vhost}/{name}", put(policies::put::<true>).delete(policies::delete::<true>))

@@ -1,4 +1,4 @@
-//! `/api/users` and `/api/permissions`.
+//! `/api/users`. Passwords come in the clear or as hashes, and leave only as hashes.
 
 use std::sync::Arc;
 
@@ -11,10 +11,11 @@ use serde_json::{Map, Value, json};
 use super::call::{Call, done, found, reply, stored};
 use super::failure::{Answer, Failure};
 use super::json::{Name, Tags, object};
-use crate::catalog::{Catalog, Change, Password, Permission, User};
+use crate::catalog::{Catalog, Change, Password, User};
 use crate::runtime::Handle;
 
 const ALGORITHM_PREFIX: &str = "rabbit_password_hashing_";
+const SALTED_MD5_BYTES: usize = 4 + 16;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -87,15 +88,16 @@ fn digest(hash: &str, algorithm: Option<&str>) -> Answer<Password> {
     match algorithm.map(|name| name.trim_start_matches(ALGORITHM_PREFIX).to_lowercase()).as_deref() {
         _ if bytes.is_empty() => Ok(Password::None),
         Some("md5") => Ok(Password::Md5(bytes)),
-        // Files from before RabbitMQ 3.6 name no algorithm: this is the size of MD5 with its salt.
-        None if bytes.len() == 20 => Ok(Password::Md5(bytes)),
+        // Files from before RabbitMQ 3.6 name no algorithm.
+        None if bytes.len() == SALTED_MD5_BYTES => Ok(Password::Md5(bytes)),
         None | Some("sha256") => Ok(Password::Sha256(bytes)),
         Some("sha512") => Ok(Password::Sha512(bytes)),
         Some(other) => Err(Failure::bad_request(format!("unknown hashing_algorithm '{other}'"))),
     }
 }
 
-fn find<'c>(call: &Call, catalog: &'c Catalog) -> Answer<&'c Arc<User>> {
+/// The user in the path.
+pub(super) fn find<'c>(call: &Call, catalog: &'c Catalog) -> Answer<&'c Arc<User>> {
     found(catalog.user(&call.target.name))
 }
 
@@ -144,42 +146,5 @@ pub(super) async fn delete_many(call: Call) -> Answer {
     }
     let Doomed { users } = call.body()?;
     call.change(Change::All(users.into_iter().map(Change::DeleteUser).collect())).await?;
-    done()
-}
-
-/// Of the virtual host or the user in the path, or else all.
-pub(super) async fn list_permissions(call: Call) -> Answer {
-    let catalog = call.broker.catalog();
-    let user = (!call.target.name.is_empty()).then(|| find(&call, &catalog)).transpose()?;
-    let scope = call.scope(&catalog)?;
-    let chosen = catalog.permissions().filter(|permission| {
-        user.is_none_or(|user| user.name == permission.user)
-            && catalog.vhost(&permission.vhost).is_ok_and(|vhost| scope.contains(&vhost))
-    });
-    call.listing.all(chosen.collect(), |permission| (&permission.vhost, &permission.user))
-}
-
-fn permission(call: &Call) -> Answer<Arc<Permission>> {
-    call.read(|catalog| found(catalog.permission(call.vhost(catalog)?, &call.target.name).cloned()))
-}
-
-pub(super) async fn show_permission(call: Call) -> Answer {
-    call.listing.one(permission(&call)?)
-}
-
-pub(super) async fn put_permission(call: Call) -> Answer {
-    call.read(|catalog| call.vhost(catalog).and(find(&call, catalog).map(drop)))
-        .map_err(|_| Failure::bad_request("vhost_or_user_not_found"))?;
-    let mut fields: Map<String, Value> = call.body()?;
-    fields.extend([("user".into(), json!(call.target.name)), ("vhost".into(), json!(call.target.vhost))]);
-    let new = serde_json::from_value(fields.into()).map_err(Failure::bad_request)?;
-    let existed = permission(&call).is_ok();
-    call.change(Change::PutPermission(new)).await?;
-    stored(existed)
-}
-
-pub(super) async fn delete_permission(call: Call) -> Answer {
-    let doomed = permission(&call)?;
-    call.change(Change::DeletePermission { vhost: doomed.vhost.clone(), user: doomed.user.clone() }).await?;
     done()
 }

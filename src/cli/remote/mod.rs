@@ -1,10 +1,12 @@
 //! The commands that manage a running broker through its API. They print data on standard output,
 //! remarks on standard error, and nothing for a change that has succeeded.
 
+mod bindings;
 mod connections;
 mod definitions;
 mod exchanges;
 mod peek;
+mod permissions;
 mod policies;
 mod publish;
 mod queues;
@@ -38,7 +40,7 @@ pub(super) enum Command {
     /// Lists, declares and deletes exchanges
     Exchanges(Call<exchanges::Exchanges>),
     /// Lists, adds and deletes bindings
-    Bindings(Call<exchanges::Bindings>),
+    Bindings(Call<bindings::Bindings>),
     /// Lists and closes clients' connections
     Connections(Call<connections::Connections>),
     /// Publishes a message, and waits for its confirm
@@ -48,7 +50,7 @@ pub(super) enum Command {
     /// Lists, adds, changes and deletes users
     Users(Call<users::Users>),
     /// Lists, sets and deletes users' permissions
-    Permissions(Call<users::Permissions>),
+    Permissions(Call<permissions::Permissions>),
     /// Lists, adds, limits and deletes virtual hosts
     Vhosts(Call<vhosts::Vhosts>),
     /// Lists, sets and deletes policies

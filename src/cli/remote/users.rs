@@ -1,9 +1,9 @@
-//! `shardmq users` and `shardmq permissions`.
+//! `shardmq users`.
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Format, Scope, Task, name};
+use super::{Format, Task, name};
 use crate::cli::api::{Api, route};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::password::NewPassword;
@@ -12,24 +12,16 @@ use crate::cli::table::Form::Text;
 
 const ADMINISTRATOR: &str = "administrator";
 
-const USER_COLUMNS: &[Column] = &[("Name", "/name", Text), ("Tags", "/tags", Text)];
-
-const PERMISSION_COLUMNS: &[Column] = &[
-    ("Vhost", "/vhost", Text),
-    ("User", "/user", Text),
-    ("Configure", "/configure", Text),
-    ("Write", "/write", Text),
-    ("Read", "/read", Text),
-];
+const COLUMNS: &[Column] = &[("Name", "/name", Text), ("Tags", "/tags", Text)];
 
 #[derive(Args)]
 pub(in crate::cli) struct Users {
     #[command(subcommand)]
-    action: Option<UserAction>,
+    action: Option<Action>,
 }
 
 #[derive(Subcommand)]
-enum UserAction {
+enum Action {
     /// Lists users. This is the default
     List,
     /// Adds a user, who needs a permission too
@@ -71,10 +63,10 @@ impl Task for Users {
     fn run(self, api: &Api, format: Format) -> Outcome {
         let find = |name: &str| api.get::<Value>(route!("users/{}", name));
         let put = |name: &str, user: Value| api.put(route!("users/{}", name), &user);
-        match self.action.unwrap_or(UserAction::List) {
+        match self.action.unwrap_or(Action::List) {
             // Without the hashes.
-            UserAction::List => format.list(USER_COLUMNS, api.get("users?columns=name,tags")?),
-            UserAction::Add { user: TaggedUser { name, tags }, password, no_password } => match find(&name) {
+            Action::List => format.list(COLUMNS, api.get("users?columns=name,tags")?),
+            Action::Add { user: TaggedUser { name, tags }, password, no_password } => match find(&name) {
                 Ok(_) => Err(Failure::new(Exit::Failed, format!("'{name}' exists. Use set-password or set-tags"))),
                 Err(failure) if failure.exit == Exit::NotFound => {
                     let password = if no_password { String::new() } else { password.obtain(&name)? };
@@ -82,17 +74,17 @@ impl Task for Users {
                 }
                 Err(failure) => Err(failure),
             },
-            UserAction::SetPassword { name, password } => {
+            Action::SetPassword { name, password } => {
                 let user = find(&name)?;
                 put(&name, json!({ "password": password.obtain(&name)?, "tags": user["tags"] }))
             }
-            UserAction::SetTags(TaggedUser { name, tags }) => {
+            Action::SetTags(TaggedUser { name, tags }) => {
                 if !tags.iter().any(|tag| tag == ADMINISTRATOR) {
                     require_administrator_besides(api, &name)?;
                 }
                 find(&name).and_then(|_| put(&name, json!({ "tags": tags })))
             }
-            UserAction::Delete { name } => {
+            Action::Delete { name } => {
                 require_administrator_besides(api, &name)?;
                 api.delete(route!("users/{}", name))
             }
@@ -107,53 +99,4 @@ fn require_administrator_besides(api: &Api, name: &str) -> Outcome {
         users.iter().filter(|user| user["name"] != name).filter_map(|user| user["tags"].as_array()).flatten();
     let refusal = || Failure::new(Exit::Failed, format!("'{name}' is the last administrator. Add another first"));
     tags.any(|tag| tag == ADMINISTRATOR).then_some(()).ok_or_else(refusal)
-}
-
-#[derive(Args)]
-pub(in crate::cli) struct Permissions {
-    #[command(subcommand)]
-    action: Option<PermissionAction>,
-    #[command(flatten)]
-    scope: Scope,
-}
-
-#[derive(Subcommand)]
-enum PermissionAction {
-    /// Lists permissions. This is the default
-    List,
-    /// Lets a user into a virtual host. Each right is a pattern of names: '.*' for all, '' for none
-    Set {
-        #[arg(value_name = "USER", value_parser = name())]
-        name: String,
-        /// What they may declare and delete
-        configure: String,
-        /// What they may publish to
-        write: String,
-        /// What they may consume from
-        read: String,
-    },
-    /// Shuts a user out of a virtual host
-    Delete {
-        #[arg(value_name = "USER", value_parser = name())]
-        name: String,
-    },
-}
-
-impl Task for Permissions {
-    fn run(self, api: &Api, format: Format) -> Outcome {
-        match self.action.unwrap_or(PermissionAction::List) {
-            PermissionAction::List => {
-                let permissions = match &self.scope.vhost {
-                    Some(vhost) => api.get(route!("vhosts/{}/permissions", vhost)),
-                    None => api.get("permissions"),
-                };
-                format.list(PERMISSION_COLUMNS, permissions?)
-            }
-            PermissionAction::Set { name, configure, write, read } => api.put(
-                route!("permissions/{}/{}", self.scope.one(), name),
-                &json!({ "configure": configure, "write": write, "read": read }),
-            ),
-            PermissionAction::Delete { name } => api.delete(route!("permissions/{}/{}", self.scope.one(), name)),
-        }
-    }
 }
