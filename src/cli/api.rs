@@ -3,21 +3,18 @@
 //! A password goes to the host that was named and to no other: there are no proxies and no redirects.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::Agent;
 use ureq::http::{Method, Request, StatusCode, header};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use url::Url;
 
 use super::failure::{Exit, Failure, Outcome};
+use super::trust::Trust;
 use super::{password, refusal};
 use crate::catalog::GUEST;
 use crate::limits::HTTP_SMALL_BODY_BYTES;
@@ -61,18 +58,6 @@ pub(super) struct Remote {
     pub trust: Trust,
 }
 
-/// The files for HTTPS.
-#[derive(Default, clap::Args)]
-pub(super) struct Trust {
-    /// The authorities to trust for HTTPS, in PEM [default: the system's]
-    #[arg(long, env = "SHARDMQ_CA_FILE", value_name = "FILE", global = true)]
-    pub ca_file: Option<PathBuf>,
-
-    /// A client certificate and its key, in one PEM file, for a broker that requires one
-    #[arg(long, env = "SHARDMQ_IDENTITY_FILE", value_name = "FILE", global = true)]
-    pub identity_file: Option<PathBuf>,
-}
-
 pub(super) struct Login {
     pub user: String,
     pub password: String,
@@ -109,37 +94,6 @@ impl Remote {
     }
 }
 
-impl Trust {
-    pub fn authorities(&self) -> Outcome<Vec<CertificateDer<'static>>> {
-        self.ca_file.as_deref().map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
-    }
-
-    fn config(&self) -> Outcome<TlsConfig> {
-        let convert = |list: Vec<CertificateDer<'_>>| -> Vec<_> {
-            list.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
-        };
-        let identity = |path: &Path| -> Outcome<_> {
-            let pem = std::fs::read(path).map_err(|error| Failure::of_file(path, error))?;
-            let key = PrivateKey::from_pem(&pem).map_err(|error| Failure::of_file(path, error))?;
-            Ok(ClientCert::new_with_certs(&convert(certificates(path)?), key))
-        };
-        #[expect(deprecated, reason = "it is the provider that the broker is built with")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        Ok(TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider)
-            .root_certs(RootCerts::new_with_certs(&convert(self.authorities()?)))
-            .client_cert(self.identity_file.as_deref().map(identity).transpose()?)
-            .build())
-    }
-}
-
-fn certificates(path: &Path) -> Outcome<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(list) if list.is_empty() => Err(Failure::of_file(path, "it holds no certificate in PEM")),
-        other => other.map_err(|error| Failure::of_file(path, error)),
-    }
-}
-
 pub(super) struct Api {
     agent: Agent,
     /// Without the login, and without a last slash.
@@ -158,7 +112,7 @@ impl Api {
             .timeout_await_100(Some(CONNECT_TIMEOUT))
             .user_agent(concat!("shardmq/", env!("CARGO_PKG_VERSION")));
         if url.scheme() == "https" {
-            config = config.tls_config(trust.config()?);
+            config = config.tls_config(trust.for_https()?);
         }
         let prefix = url.path().trim_end_matches('/').trim_end_matches("/api");
         let address = format!("{}{prefix}", url.origin().ascii_serialization());

@@ -13,6 +13,7 @@ mod refusal;
 mod remote;
 mod serve;
 mod table;
+mod trust;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;

@@ -22,10 +22,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use self::carry::Carrier;
 use self::report::{Queue, Report};
 use self::source::Source;
-use super::api::{Api, Login, Trust, parse_url};
+use super::api::{Api, Login, parse_url};
 use super::failure::{Exit, Failure, Outcome};
 use super::output::printable;
 use super::remote::{Format, Task};
+use super::trust::Trust;
 
 /// Messages reach queues that were emptied already, as dead letters or from publishers. A few more
 /// rounds fetch those, and a publisher that never stops is named in the end.

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use regex::Regex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::{ClientConfig, RootCertStore};
+use rustls::ClientConfig;
 use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
@@ -16,8 +14,9 @@ use super::report::Queue;
 use super::stream;
 use crate::admin::{self, Client};
 use crate::amqp::method::{Method, QueueDeclare};
-use crate::cli::api::{Api, Trust, route};
+use crate::cli::api::{Api, route};
 use crate::cli::failure::{Exit, Failure, Outcome};
+use crate::cli::trust::Trust;
 
 const PORT: u16 = 5672;
 const TLS_PORT: u16 = 5671;
@@ -72,8 +71,7 @@ impl<'a> Source<'a> {
             }
         };
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let (tls, is_shardmq) =
-            (is_secure.then(|| tls_config(trust)).transpose()?, overview["product_name"] == PRODUCT);
+        let (tls, is_shardmq) = (is_secure.then(|| trust.for_amqp()).transpose()?, overview["product_name"] == PRODUCT);
         Ok(Self { api, host, port, tls, is_shardmq, connection: None, denied: None })
     }
 
@@ -213,19 +211,4 @@ fn parse_amqp_url(text: &str) -> Outcome<(Url, u16, bool)> {
     let is_secure = url.scheme() == "amqps";
     let port = url.port().unwrap_or(if is_secure { TLS_PORT } else { PORT });
     Ok((url, port, is_secure))
-}
-
-fn tls_config(trust: &Trust) -> Outcome<Arc<ClientConfig>> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trust.authorities()?);
-    #[expect(deprecated, reason = "it is the provider that the broker is built with")]
-    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    let builder = builder.with_safe_default_protocol_versions().expect("the provider has the default versions");
-    let builder = builder.with_root_certificates(roots);
-    let Some(path) = &trust.identity_file else { return Ok(builder.with_no_client_auth().into()) };
-    let identity = || -> Result<_, Box<dyn std::error::Error>> {
-        let chain = CertificateDer::pem_file_iter(path)?.collect::<Result<_, _>>()?;
-        Ok(builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(path)?)?)
-    };
-    identity().map(Arc::new).map_err(|error| Failure::of_file(path, error))
 }
