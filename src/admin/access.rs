@@ -13,7 +13,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use tokio::time::{Instant, sleep_until};
 
 use super::failure::{Answer, Failure};
-use crate::catalog::{GUEST, User};
+use crate::catalog::{ADMINISTRATOR, GUEST, User};
 use crate::limits::LOGIN_REFUSAL_DELAY_MS;
 use crate::runtime::Handle;
 
@@ -33,7 +33,7 @@ impl Role {
             Self::Monitoring => &["monitoring"],
             Self::Administrator => &[],
         };
-        user.has_tag("administrator") || tags.iter().any(|tag| user.has_tag(tag))
+        user.has_tag(ADMINISTRATOR) || tags.iter().any(|tag| user.has_tag(tag))
     }
 }
 

@@ -172,7 +172,7 @@ pub(super) async fn bind(call: Call) -> Answer {
             Method::ExchangeBind(ExchangeBind { ticket, destination, source, routing_key, no_wait, arguments })
         }
     };
-    call.client().await?.only(method).await?;
+    call.client().await?.call_and_close(method).await?;
     let key = utf8_percent_encode(&binding.properties_key(), ESCAPED).to_string().replace("%7E", "~");
     let location = format!("{}/{key}", utf8_percent_encode(destination, ESCAPED));
     Ok((StatusCode::CREATED, [(header::LOCATION, location)]).into_response())
@@ -189,6 +189,6 @@ pub(super) async fn unbind(call: Call) -> Answer {
             Method::ExchangeUnbind(ExchangeUnbind { ticket, destination, source, routing_key, no_wait, arguments })
         }
     };
-    call.client().await?.only(method).await?;
+    call.client().await?.call_and_close(method).await?;
     done()
 }

@@ -147,7 +147,7 @@ impl Call {
 
     /// The name in the path, for something that is to be made or named over AMQP.
     pub fn name(&self) -> Answer<Name> {
-        short(&self.target.name)
+        Name::checked(&self.target.name)
     }
 
     pub fn is(&self, role: Role) -> bool {
@@ -186,8 +186,4 @@ impl Call {
     pub async fn client(&self) -> Answer<Client> {
         Client::open(&self.broker, &self.user, &self.target.vhost, &self.target.name).await
     }
-}
-
-pub(super) fn short(text: &str) -> Answer<Name> {
-    Name::try_from(Some(text.to_owned())).map_err(Failure::bad_request)
 }

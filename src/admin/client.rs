@@ -103,8 +103,7 @@ impl Client {
         self.receive().await
     }
 
-    /// For a request that takes one method.
-    pub async fn only(mut self, method: impl Encode) -> Answer<()> {
+    pub async fn call_and_close(mut self, method: impl Encode) -> Answer<()> {
         self.call(method).await?;
         self.close().await
     }

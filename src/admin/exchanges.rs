@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::call::{Call, done, found, short, stored};
+use super::call::{Call, done, found, stored};
 use super::failure::Answer;
 use super::figures;
 use super::json::{Fields, Name, loose};
@@ -39,7 +39,7 @@ impl ExchangeDefinition {
 
 /// A path can't hold the empty name of the default exchange.
 pub(super) fn named(in_path: &str) -> Answer<Name> {
-    short(if in_path == "amq.default" { "" } else { in_path })
+    Name::checked(if in_path == "amq.default" { "" } else { in_path })
 }
 
 pub(super) fn find<'c>(call: &Call, catalog: &'c Catalog, in_path: &str) -> Answer<&'c Exchange> {
@@ -96,13 +96,13 @@ pub(super) async fn declare(call: Call) -> Answer {
     let definition @ ExchangeDefinition { durable, auto_delete, internal, .. } = call.body()?;
     let (kind, arguments) = (definition.type_name(), definition.arguments.0.as_table());
     let declare = ExchangeDeclare { exchange, kind, durable, auto_delete, internal, arguments, ..Default::default() };
-    call.client().await?.only(declare).await?;
+    call.client().await?.call_and_close(declare).await?;
     stored(existed)
 }
 
 pub(super) async fn delete(call: Call) -> Answer {
     let exchange = &call.read(|catalog| Ok(find(&call, catalog, &call.target.name)?.spec.name.clone()))?;
     let delete = ExchangeDelete { exchange, if_unused: call.conditions.if_unused, ..Default::default() };
-    call.client().await?.only(delete).await?;
+    call.client().await?.call_and_close(delete).await?;
     done()
 }

@@ -14,7 +14,7 @@ use super::failure::{Answer, Failure};
 use super::json::{self, Name};
 use super::policies::PolicyDefinition;
 use super::queues::QueueDefinition;
-use super::vhosts::{MAX_QUEUES, VhostDefinition, set_limit};
+use super::vhosts::{MAX_QUEUES, NO_LIMIT, VhostDefinition, set_limit};
 use crate::amqp::{Exception, TableBuf};
 use crate::catalog::{
     BindingSpec, Catalog, Change, DEFAULT_VHOST, DestinationName, ExchangeSpec, GUEST, Policy, QUEUE_TYPE, QueueSpec,
@@ -52,7 +52,7 @@ pub async fn import_file(broker: &Handle, path: &Path) -> Result<(), StartError>
     import(broker, definitions, last, false).await.map(drop).map_err(|failure| failed(failure.reason))
 }
 
-/// Returns a note on each thing that has no effect.
+/// Returns a note on each thing that has no effect. `last` is made with the rest, and after it.
 pub(super) async fn import(
     broker: &Handle,
     mut all: Definitions,
@@ -106,6 +106,7 @@ impl Plan {
     fn new(current: &Catalog) -> Self {
         let vhosts = || current.vhosts().map(|vhost| current.vhost_spec(vhost));
         let unlimited = |spec: &Arc<VhostSpec>| VhostSpec { quotas: Quotas::default(), ..VhostSpec::clone(spec) };
+        // A new catalog has `/` and guest, which this one may have lost.
         // Limits come last, because a virtual host may hold more than they allow now.
         let existing = [Change::DeleteVhost(DEFAULT_VHOST.into()), Change::DeleteUser(GUEST.into())]
             .into_iter()
@@ -154,7 +155,7 @@ impl Plan {
         let limited = (parameters.filter(|one| one.value.get(MAX_QUEUES).is_some()).map(|one| &one.vhost))
             .chain(all.vhosts.iter().filter(|one| one.limits.contains_key(MAX_QUEUES)).map(|one| &one.name));
         for vhost in limited {
-            self.add_limits(vhost, &Map::from_iter([(MAX_QUEUES.to_owned(), Value::from(-1))]))?;
+            self.add_limits(vhost, &Map::from_iter([(MAX_QUEUES.to_owned(), NO_LIMIT.into())]))?;
         }
         all.queues.into_iter().try_for_each(|queue| self.add_queue(queue))?;
         all.bindings.into_iter().try_for_each(|binding| self.add_binding(binding))?;

@@ -7,6 +7,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 
+use super::failure::{Answer, Failure};
 use crate::amqp::{ArrayBuf, Table, TableBuf, Value};
 
 /// An empty text is an empty object.
@@ -19,6 +20,12 @@ pub(super) fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "Option<String>")]
 pub(super) struct Name(pub Arc<str>);
+
+impl Name {
+    pub fn checked(text: &str) -> Answer<Self> {
+        Self::try_from(Some(text.to_owned())).map_err(Failure::bad_request)
+    }
+}
 
 impl TryFrom<Option<String>> for Name {
     type Error = &'static str;
@@ -103,6 +110,7 @@ fn table_of(entries: &Map<String, Json>) -> Result<TableBuf, &'static str> {
     })
 }
 
+/// A [`Value`] only borrows an array or a table, so something has to hold those while it is written.
 enum Owned<'j> {
     Plain(Value<'j>),
     Array(ArrayBuf),

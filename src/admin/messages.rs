@@ -1,4 +1,4 @@
-//! Publishing a message, and getting some.
+//! Publishing a message and getting some, each over an AMQP connection that lasts for the request.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
@@ -140,7 +140,10 @@ impl ContentView {
     pub fn of(route: [&[u8]; 2], properties: Properties<'_>, body: &[u8], cut: Cut) -> Self {
         let shown = body.len().min(cut.truncate.unwrap_or(usize::MAX));
         // A character that the cut divides doesn't make a text binary.
-        let valid = body[..body.len().min(shown + 3)].utf8_chunks().next().map_or("", |chunk| chunk.valid());
+        let valid = body[..body.len().min(shown + char::MAX_LEN_UTF8 - 1)]
+            .utf8_chunks()
+            .next()
+            .map_or("", |chunk| chunk.valid());
         let (payload, payload_encoding) = if cut.encoding == Encoding::String && valid.len() >= shown {
             (valid[..valid.floor_char_boundary(shown)].to_owned(), Encoding::String)
         } else {
@@ -181,6 +184,7 @@ pub(super) async fn get(mut call: Call) -> Answer {
         held_bytes += size_of::<MessageView>() + encoded.len() + content.payload.len();
         messages.push(MessageView { redelivered, message_count, content });
     }
+    // This stands for all that the channel holds.
     let (delivery_tag, multiple) = (0, true);
     match wish.ackmode {
         AckMode::AckRequeueFalse => client.send(BasicAck { delivery_tag, multiple }),

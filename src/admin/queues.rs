@@ -138,19 +138,22 @@ pub(super) async fn declare(call: Call) -> Answer {
         .map_err(|failure| failure.if_missing("vhost_not_found"))?;
     let (QueueDefinition { durable, auto_delete, arguments, .. }, queue) = (call.body()?, &call.name()?);
     let declare = QueueDeclare { queue, durable, auto_delete, arguments: arguments.0.as_table(), ..Default::default() };
-    call.client().await?.only(declare).await?;
+    call.client().await?.call_and_close(declare).await?;
     stored(existed)
 }
 
 pub(super) async fn delete(call: Call) -> Answer {
     call.read(|catalog| find(&call, catalog).map(drop))?;
     let (if_empty, if_unused) = (call.conditions.if_empty, call.conditions.if_unused);
-    call.client().await?.only(QueueDelete { queue: &call.name()?, if_empty, if_unused, ..Default::default() }).await?;
+    call.client()
+        .await?
+        .call_and_close(QueueDelete { queue: &call.name()?, if_empty, if_unused, ..Default::default() })
+        .await?;
     done()
 }
 
 pub(super) async fn purge(call: Call) -> Answer {
     call.read(|catalog| find(&call, catalog).map(drop))?;
-    call.client().await?.only(QueuePurge { queue: &call.name()?, ..Default::default() }).await?;
+    call.client().await?.call_and_close(QueuePurge { queue: &call.name()?, ..Default::default() }).await?;
     done()
 }

@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::access::Role;
-use super::call::{Call, Scope, done, short, stored};
+use super::call::{Call, Scope, done, stored};
 use super::failure::{Answer, Failure};
 use super::figures::{self, Totals};
 use super::json::{Name, Tags, loose, object};
 use crate::catalog::{Change, Permission, Quotas, VhostId, VhostSpec};
 
+/// As is any negative number.
+pub(super) const NO_LIMIT: i64 = -1;
 pub(super) const MAX_QUEUES: &str = "max-queues";
 /// The one limit that RabbitMQ doesn't have.
 pub(super) const MAX_CHANNELS: &str = "max-channels";
@@ -73,7 +75,6 @@ pub(super) fn limits_of(mut quotas: Quotas) -> Map<String, Value> {
     slots(&mut quotas).into_iter().filter_map(|(name, limit)| Some((name.to_owned(), (*limit)?.into()))).collect()
 }
 
-/// A negative limit is none.
 pub(super) fn set_limit(quotas: &mut Quotas, name: &str, value: &Value) -> Answer<()> {
     let value: Option<i64> = loose(value).map_err(Failure::bad_request)?;
     let value = value.ok_or_else(|| Failure::bad_request(format!("the limit '{name}' needs a number")))?;
@@ -136,7 +137,7 @@ fn current(call: &Call) -> Answer<VhostSpec> {
 
 pub(super) async fn put(call: Call) -> Answer {
     let _turn = call.api.vhost_edits.lock().await;
-    let (name, current) = (short(&call.target.vhost)?.0, current(&call).ok());
+    let (name, current) = (Name::checked(&call.target.vhost)?.0, current(&call).ok());
     let existed = current.is_some();
     let mut spec = current.unwrap_or_else(|| VhostSpec { name: name.clone(), ..VhostSpec::default() });
     let definition: VhostDefinition = call.body()?;
@@ -175,7 +176,7 @@ pub(super) async fn put_limit(call: Call) -> Answer {
 }
 
 pub(super) async fn delete_limit(call: Call) -> Answer {
-    change_limit(&call, &Value::from(-1)).await
+    change_limit(&call, &NO_LIMIT.into()).await
 }
 
 async fn change_limit(call: &Call, value: &Value) -> Answer {

@@ -11,6 +11,8 @@ use crate::amqp::{Exception, ReplyCode};
 
 /// The user that a new broker has. Everyone knows its password, so it works from this host only.
 pub const GUEST: &str = "guest";
+/// The tag that includes every other right to the API.
+pub const ADMINISTRATOR: &str = "administrator";
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct User {
@@ -21,11 +23,7 @@ pub struct User {
 
 impl User {
     pub(super) fn guest() -> Self {
-        Self {
-            name: GUEST.into(),
-            password: Password::public(GUEST.as_bytes()),
-            tags: vec!["administrator".to_owned()],
-        }
+        Self { name: GUEST.into(), password: Password::public(GUEST.as_bytes()), tags: vec![ADMINISTRATOR.to_owned()] }
     }
 
     pub fn has_tag(&self, tag: &str) -> bool {

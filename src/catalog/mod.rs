@@ -28,7 +28,7 @@ use std::sync::Arc;
 use hashbrown::HashMap;
 use slab::Slab;
 
-pub use self::access::{GUEST, Permission, Right, User};
+pub use self::access::{ADMINISTRATOR, GUEST, Permission, Right, User};
 pub use self::arguments::TYPE as QUEUE_TYPE;
 use self::bindings::Binding;
 pub use self::bindings::{BindingSpec, Destination, DestinationName};

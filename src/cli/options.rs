@@ -16,6 +16,11 @@ use crate::runtime::{self, Addresses, Config, StartError, TlsFiles};
 
 /// Above any CPU number that Linux's affinity mask holds.
 const CPUS_MAX: usize = 1024;
+/// The default share of the memory for messages. Declarations may take half as much again.
+const MEMORY_PERCENT: u64 = 40;
+// RabbitMQ's, where tools look first.
+const HTTP_PORT: u16 = 15672;
+const METRICS_PORT: u16 = 15692;
 
 // Also the options of the commands that work on a stopped broker's data.
 #[derive(Args)]
@@ -215,9 +220,9 @@ impl Options {
             _ => Addresses::Given(addresses(given)),
         };
         let mut listeners = Listeners::default();
-        listeners.bind(Service::Http, or_default(&self.http_listen, 15672))?;
+        listeners.bind(Service::Http, or_default(&self.http_listen, HTTP_PORT))?;
         listeners.bind(Service::Https, Addresses::Given(addresses(&self.https_listen)))?;
-        listeners.bind(Service::Metrics, or_default(&self.metrics_listen, 15692))?;
+        listeners.bind(Service::Metrics, or_default(&self.metrics_listen, METRICS_PORT))?;
         Ok(listeners)
     }
 
@@ -245,6 +250,7 @@ impl Options {
         if shards > usable {
             tracing::warn!(shards, cpus = usable, "more shards than CPUs: that works, but is slower than one for each");
         }
+        let default_memory = || ByteSize(runtime::memory_bytes() * MEMORY_PERCENT / 100);
         Ok(Config {
             listen: self.listen.clone(),
             tls_listen: self.tls_listen.clone(),
@@ -254,8 +260,7 @@ impl Options {
             cpus,
             spin: Duration::from_micros(self.spin_us.into()),
             data_dir: self.place.data_dir()?,
-            memory_limit_bytes: self.memory_limit.map_or_else(|| runtime::memory_bytes() / 5 * 2, |size| size.as_u64())
-                as usize,
+            memory_limit_bytes: self.memory_limit.unwrap_or_else(default_memory).as_u64() as usize,
             disk_free_limit_bytes: self.disk_free_limit.map(|size| size.as_u64()),
             max_message_bytes: self.max_message_size,
             mirrors_catalog: self.reads_catalog(),

@@ -6,7 +6,7 @@ use futures_lite::future::block_on;
 
 use super::options::Options;
 use crate::admin;
-use crate::catalog::{Change, DEFAULT_VHOST, GUEST, Permission, User};
+use crate::catalog::{ADMINISTRATOR, Change, DEFAULT_VHOST, GUEST, Permission, User};
 use crate::runtime::{Broker, Handle, StartError};
 
 /// Returns whether the broker has stopped cleanly.
@@ -38,19 +38,19 @@ pub(super) fn run(options: &Options) -> Result<bool, StartError> {
 /// Happens while there is a guest or no administrator, so usually once: from then on the
 /// administrator is a user like any other.
 async fn replace_guest(broker: &Handle, name: Arc<str>, password: &str) {
-    let has_administrator = broker.catalog().users().any(|user| user.has_tag("administrator"));
+    let has_administrator = broker.catalog().users().any(|user| user.has_tag(ADMINISTRATOR));
     if has_administrator && broker.catalog().user(GUEST).is_none() {
         return;
     }
     // Guest has come back by an import, which is no reason to undo a change of password.
-    if broker.catalog().user(&name).is_some_and(|user| user.has_tag("administrator")) {
+    if broker.catalog().user(&name).is_some_and(|user| user.has_tag(ADMINISTRATOR)) {
         broker.propose(Change::DeleteUser(GUEST.into())).await.expect("no client can have deleted guest yet");
         return tracing::info!("deleted guest");
     }
     let user = User {
         name: name.clone(),
         password: broker.hash_password(password.as_bytes()).await,
-        tags: vec!["administrator".to_owned()],
+        tags: vec![ADMINISTRATOR.to_owned()],
     };
     let permission = Permission::everything(name.clone(), DEFAULT_VHOST.into());
     let changes =

@@ -148,9 +148,9 @@ impl State {
         let line = self.lines.get_mut(&key)?;
         let guess = line.pop_front();
         if line.is_empty() {
-            drop(self.lines.remove(&key))
+            self.lines.remove(&key);
         } else {
-            self.turns.push_back(key)
+            self.turns.push_back(key);
         }
         guess
     }

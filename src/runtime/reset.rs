@@ -6,7 +6,7 @@ use std::path::Path;
 use rustix::process::geteuid;
 
 use super::{Folder, StartError, host};
-use crate::catalog::{Catalog, Definition, Password, Quotas, User};
+use crate::catalog::{ADMINISTRATOR, Catalog, Definition, Password, Quotas, User};
 use crate::shard::restore_definitions;
 use crate::store::{Disk, Index};
 
@@ -37,7 +37,7 @@ pub fn reset_password<E: From<StartError>>(
 }
 
 fn no_such_user(catalog: &Catalog, name: &str) -> StartError {
-    let administrators = catalog.users().filter(|user| user.has_tag("administrator"));
+    let administrators = catalog.users().filter(|user| user.has_tag(ADMINISTRATOR));
     let remedy = match administrators.map(|user| format!("'{}'", user.name)).collect::<Vec<_>>().join(", ") {
         none if none.is_empty() => "There is no administrator either: start the broker with --admin-user".to_owned(),
         names => format!("The administrators are {names}"),

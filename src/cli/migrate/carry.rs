@@ -101,6 +101,7 @@ impl Carrier<'_> {
             // A stream may deliver more than the prefetch.
             [queue.left, wanted] = [queue.left, wanted].map(|count| count.saturating_sub(stored));
             self.bar.inc(stored);
+            // A few small messages say little of the next ones, so a window grows in steps.
             size = (WINDOW_BYTES * window.taken / window.taken_bytes.max(1)).clamp(1, WINDOW_MAX.min(4 * size));
             silence = if window.taken == 0 { silence + QUIET } else { Duration::ZERO };
             if silence >= PATIENCE {

@@ -4,13 +4,12 @@ use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use super::{Format, Task, name};
+use crate::catalog::ADMINISTRATOR;
 use crate::cli::api::{Api, route};
 use crate::cli::failure::{Exit, Failure, Outcome};
 use crate::cli::password::NewPassword;
 use crate::cli::table::Column;
 use crate::cli::table::Form::Text;
-
-const ADMINISTRATOR: &str = "administrator";
 
 const COLUMNS: &[Column] = &[("Name", "/name", Text), ("Tags", "/tags", Text)];
 
