@@ -6,9 +6,14 @@ use std::path::{Path, PathBuf};
 
 use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
-/// Names that bring in an executor, a file, a socket, a clock or unchecked code.
-const RUNTIME_ONLY: [&str; 12] = [
+/// Names that bring in an executor, a thread, a lock, a file, a socket, a clock or unchecked code.
+const RUNTIME_ONLY: &[&str] = &[
     "glommio",
+    "tokio",
+    "thread",
+    "crossbeam_channel",
+    "Mutex",
+    "RwLock",
     "async",
     "await",
     "fs",
@@ -22,11 +27,11 @@ const RUNTIME_ONLY: [&str; 12] = [
     "unsafe",
 ];
 
-/// No shard runs these rooms. `cli` reads the files that options name and waits for the runtime's
+/// No shard runs these rooms. `cli` reads the files that options name and waits for brokers'
 /// answers; `admin` serves HTTP on a thread of its own.
 fn is_allowed(room: &str, name: &str) -> bool {
     match room {
-        "cli" => ["fs", "async", "await"].contains(&name),
+        "cli" => ["fs", "thread", "tokio", "async", "await"].contains(&name),
         "admin" => !["glommio", "unsafe"].contains(&name),
         _ => false,
     }
@@ -47,10 +52,11 @@ fn rooms() -> Vec<String> {
     words.windows(2).filter(|pair| pair[0] == "mod").map(|pair| pair[1].clone()).collect()
 }
 
-fn files_under(path: PathBuf) -> Vec<PathBuf> {
+fn sources_under(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
-        Ok(entries) => entries.flat_map(|entry| files_under(entry.unwrap().path())).collect(),
-        Err(_) => vec![path.with_extension("rs")],
+        Ok(entries) => entries.flat_map(|entry| sources_under(entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|extension| extension == "rs") => vec![path],
+        Err(_) => Vec::new(),
     }
 }
 
@@ -109,8 +115,9 @@ fn offences(room: &str, offending: impl Fn(Mentions) -> Vec<String>) -> Vec<Stri
         let names = offending(Mentions::of(&fs::read_to_string(&file).unwrap(), depth));
         names.iter().map(|name| format!("src/{} names `{name}`", path.display())).collect::<Vec<_>>()
     };
-    let is_source = |file: &PathBuf| file.exists();
-    files_under(source_dir().join(room)).into_iter().filter(is_source).flat_map(in_file).collect()
+    let folder = source_dir().join(room);
+    let sources = if folder.is_dir() { sources_under(folder) } else { vec![folder.with_extension("rs")] };
+    sources.into_iter().flat_map(in_file).collect()
 }
 
 #[test]

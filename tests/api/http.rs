@@ -34,7 +34,10 @@ impl Api {
     pub fn of_process(process: &Process) -> Self {
         let events = process.events();
         let event = events.iter().find(|event| event["fields"]["message"] == "listening for HTTP").unwrap();
-        let address: SocketAddr = event["fields"]["address"].as_str().unwrap().parse().unwrap();
+        Self::at(event["fields"]["address"].as_str().unwrap().parse().unwrap())
+    }
+
+    pub fn at(address: SocketAddr) -> Self {
         Self { address, headers: vec![("host", address.to_string())] }.login("guest", "guest")
     }
 
@@ -58,24 +61,29 @@ impl Api {
         self.login(name, "guest")
     }
 
-    /// Sends a request, and leaves its answer unread.
+    /// Sends a request, and leaves its answer unread. The path is under `/api/` unless it starts with a slash.
     pub fn begin(&self, method: &str, path: &str, body: &Value) -> TcpStream {
+        let path = if path.starts_with('/') { path.to_owned() } else { format!("/api/{path}") };
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers: String = self.headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-        let head =
-            format!("{method} /api/{path} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}", body.len());
+        let head = format!("{method} {path} HTTP/1.1\r\n{headers}connection: close\r\ncontent-length: {}", body.len());
         let mut socket = TcpStream::connect(self.address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         socket.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).unwrap();
         socket
     }
 
-    /// The status, and the body or null.
-    pub fn send(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+    pub fn send_for_text(&self, method: &str, path: &str, body: &Value) -> (u16, String) {
         let mut answer = String::new();
         self.begin(method, path, body).read_to_string(&mut answer).unwrap();
         let (head, body) = answer.split_once("\r\n\r\n").unwrap();
-        (head[9..12].parse().unwrap(), serde_json::from_str(body).unwrap_or_default())
+        (head[9..12].parse().unwrap(), body.to_owned())
+    }
+
+    /// The status, and the body or null.
+    pub fn send(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let (status, text) = self.send_for_text(method, path, body);
+        (status, serde_json::from_str(&text).unwrap_or_default())
     }
 
     pub fn status(&self, method: &str, path: &str, body: Value) -> u16 {

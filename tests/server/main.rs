@@ -5,6 +5,10 @@
 #[path = "../broker/support/mod.rs"]
 mod support;
 
+#[allow(dead_code)]
+#[path = "../api/http.rs"]
+mod http;
+
 mod client;
 mod server;
 

@@ -6,6 +6,7 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{TableBuf, Value};
 
 use crate::client::Client;
+use crate::http::Api;
 use crate::server::{SHARDS, Server, assert_says};
 use crate::support::raw::{message_frames, to_queue};
 use crate::support::{SEVERAL, eventually};
@@ -17,7 +18,8 @@ struct Scrape(BTreeMap<String, f64>);
 
 impl Scrape {
     fn of(server: &Server, path: &str) -> Self {
-        let text = server.http("listening for metrics", "GET", path, "");
+        let (status, text) = Api::at(server.address("listening for metrics")).send_for_text("GET", path, &().into());
+        assert_eq!(status, 200);
         let samples = text.lines().filter(|line| !line.starts_with('#')).map(|line| line.rsplit_once(' ').unwrap());
         Self(samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect())
     }

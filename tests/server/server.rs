@@ -1,7 +1,6 @@
 //! A broker with all its listeners on free ports, and the ways to set it up.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -14,9 +13,10 @@ use shardmq::amqp::method::{TxCommit, TxSelect};
 use tempfile::TempDir;
 
 use crate::client::{Client, password_of};
+use crate::http::Api;
+use crate::support::Raw;
 use crate::support::process::{self, BINARY, Process};
 use crate::support::raw::{message_frames, to_queue};
-use crate::support::{PATIENCE, Raw};
 
 pub const SHARDS: usize = 3;
 /// Patterns for configure, write and read.
@@ -174,35 +174,18 @@ impl Server {
     pub fn accepts(&self, user: &str, password: &str) -> bool {
         self.socket().tries(user, password)
     }
-
-    /// The body of a success, which it must be.
-    #[track_caller]
-    pub fn http(&self, announcement: &str, method: &str, path: &str, body: &str) -> String {
-        let mut socket = TcpStream::connect(self.address(announcement)).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        let (login, length) = (BASE64_STANDARD.encode("guest:guest"), body.len());
-        let request = format!(
-            "{method} {path} HTTP/1.0\r\nHost: localhost\r\nAuthorization: Basic {login}\r\n\
-             Content-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
-        );
-        socket.write_all(request.as_bytes()).unwrap();
-        let mut answer = String::new();
-        socket.read_to_string(&mut answer).unwrap();
-        assert!(answer.starts_with("HTTP/1.0 2"), "{method} {path}: {answer}");
-        answer.split_once("\r\n\r\n").unwrap().1.to_owned()
-    }
 }
 
 /// What guest does over the API.
 impl Server {
     #[track_caller]
     pub fn put(&self, path: &str, body: Value) {
-        self.http("listening for HTTP", "PUT", &format!("/api/{path}"), &body.to_string());
+        Api::of_process(self.process()).put(path, body);
     }
 
     #[track_caller]
     pub fn delete(&self, path: &str) {
-        self.http("listening for HTTP", "DELETE", &format!("/api/{path}"), "");
+        Api::of_process(self.process()).delete(path);
     }
 
     /// Guest may do everything in it.
