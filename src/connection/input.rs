@@ -121,6 +121,8 @@ impl Connection {
             self.stash_bytes += bytes;
             context.commons.stash_bytes += bytes;
             self.stashing.insert(frame.channel);
+        } else if channel.is_closed() {
+            self.forget_if_closed(frame.channel, context.commons);
         }
         Ok(())
     }

@@ -46,6 +46,7 @@ impl Seats {
 }
 
 impl Channel {
+    #[inline]
     pub fn is_closed(&self) -> bool {
         matches!(self.phase, Phase::Closed)
     }
