@@ -6,13 +6,9 @@
 
 use super::{Commons, Context, Session};
 use crate::amqp::method::ConnectionBlocked;
-use crate::amqp::{Exception, ReplyCode};
-use crate::limits::{
-    CREDIT_LOT_BYTES, MATCH_FURTHER_REST_MS, MATCH_REST_MS, MATCH_STEPS_FREE, MATCH_STEPS_MAX, MATCH_STEPS_PER_TURN,
-    PUBLISH_WINDOW_BYTES,
-};
+use crate::limits::{CREDIT_LOT_BYTES, PUBLISH_WINDOW_BYTES};
 use crate::mail::{Command, Outbox};
-use crate::model::{ConnectionId, Millis, NEVER, ShardId};
+use crate::model::{ConnectionId, ShardId};
 
 /// Bytes by shard.
 #[derive(Default)]
@@ -47,20 +43,12 @@ pub(super) struct Credit {
     published: Account,
     asked_bytes: usize,
     delivered: Account,
-    /// The work of routing its dear messages, and until when the publisher rests for that.
-    match_steps: usize,
-    pub rests_until: Option<Millis>,
 }
 
 impl Credit {
     #[inline]
     pub fn publish_room_bytes(&self) -> usize {
         PUBLISH_WINDOW_BYTES.saturating_sub(self.published.total + self.asked_bytes)
-    }
-
-    #[inline]
-    pub fn deadline(&self) -> Millis {
-        self.rests_until.unwrap_or(NEVER)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -108,29 +96,7 @@ impl Session {
             self.hold(commons);
             return false;
         }
-        self.credit.publish_room_bytes() > 0 && self.credit.rests_until.is_none()
-    }
-
-    /// Follows the routing of a message, whose cost needn't have anything to do with its size.
-    #[inline]
-    pub(super) fn charge_matching(&mut self, context: &Context<'_>) -> Result<(), Exception> {
-        let steps = context.commons.router.steps();
-        if steps > MATCH_STEPS_FREE { self.charge_dear_match(steps, context.now) } else { Ok(()) }
-    }
-
-    #[cold]
-    fn charge_dear_match(&mut self, steps: usize, now: Millis) -> Result<(), Exception> {
-        self.credit.match_steps += steps;
-        if self.credit.match_steps >= MATCH_STEPS_PER_TURN {
-            // `now` is from before the matching, so a long one must rest for its own time too.
-            let turns = (std::mem::take(&mut self.credit.match_steps) / MATCH_STEPS_PER_TURN) as Millis;
-            self.credit.rests_until = Some(now + MATCH_REST_MS + (turns - 1) * MATCH_FURTHER_REST_MS);
-        }
-        if steps > MATCH_STEPS_MAX {
-            let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against topic patterns");
-            return Err(ReplyCode::PreconditionFailed.because(detail));
-        }
-        Ok(())
+        self.credit.publish_room_bytes() > 0 && !self.effort.is_resting()
     }
 
     #[cold]

@@ -8,6 +8,7 @@ mod channel;
 mod closing;
 mod commons;
 mod credit;
+mod effort;
 mod faults;
 mod handshake;
 mod hoard;
@@ -29,6 +30,7 @@ use self::channel::Channel;
 use self::closing::Farewell;
 pub use self::commons::Commons;
 use self::credit::Credit;
+use self::effort::Effort;
 use self::faults::Fault;
 use self::hoard::Hoard;
 pub use self::login::Login;
@@ -97,6 +99,7 @@ struct Session {
     is_held: bool,
     output: Output,
     credit: Credit,
+    effort: Effort,
     /// `basic.get`s that await their answers.
     gets: usize,
     hoard: Hoard,
@@ -151,6 +154,7 @@ impl Connection {
                 is_held: false,
                 output: Output::default(),
                 credit: Credit::default(),
+                effort: Effort::default(),
                 gets: 0,
                 hoard: Hoard::default(),
                 unread: Unread::NOTHING,
@@ -260,7 +264,7 @@ impl Connection {
             .min(self.session.channels_deadline)
             .min(self.session.hoard.deadline())
             .min(self.session.unread.deadline)
-            .min(self.session.credit.deadline())
+            .min(self.session.effort.deadline())
     }
 
     pub fn handle_timer(&mut self, context: &mut Context<'_>) {
@@ -275,7 +279,7 @@ impl Connection {
         if context.now >= self.session.unread.deadline {
             self.handle_stopped_reader(context);
         }
-        if self.session.credit.rests_until.take_if(|until| context.now >= *until).is_some() {
+        if self.session.effort.handle_timer(context.now) {
             self.resume(context);
         }
         if context.now >= self.heartbeat_at {

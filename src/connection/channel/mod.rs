@@ -106,7 +106,7 @@ impl Channel {
             return self.handle_frame_unless_open(frame, session, context).map(|()| Progress::Done);
         }
         if self.publisher.expects_content() || frame.kind != FrameKind::Method {
-            return self.handle_content(frame, session, context).map(|()| Progress::Done);
+            return self.handle_content(frame, session, context);
         }
         let undecodable = |error| Fault::undecodable(frame, error);
         // The two methods that come with every message are decoded apart from the rest, which keeps

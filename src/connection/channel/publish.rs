@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::route::Route;
-use super::{Channel, Confirms, Context, Fault, Session};
+use super::{Channel, Confirms, Context, Fault, Progress, Session};
 use crate::amqp::method::{BasicPublish, BasicReturn};
 use crate::amqp::{ContentHeader, Exception, Frame, FrameKind, Properties, ReplyCode};
 use crate::catalog::REPLY_TO;
@@ -138,8 +138,10 @@ impl Channel {
         frame: Frame<'_>,
         session: &mut Session,
         context: &mut Context<'_>,
-    ) -> Result<(), Fault> {
+    ) -> Result<Progress, Fault> {
         match (self.publisher.expecting, frame.kind) {
+            // The header is what routes, and every channel may have begun a publish before the rest did.
+            (Expecting::Header, FrameKind::Header) if session.effort.is_resting() => return Ok(Progress::Wait),
             (Expecting::Header, FrameKind::Header) => {
                 let header = ContentHeader::decode(frame.payload).map_err(|_| Fault::malformed(frame))?;
                 self.handle_header(header, session, context)
@@ -149,6 +151,7 @@ impl Channel {
             }
             _ => return Err(self.publisher.out_of_order(frame)),
         }
+        .map(|()| Progress::Done)
         .map_err(Fault::of(BasicPublish::ID))
     }
 

@@ -73,12 +73,12 @@ impl Route {
 
         if has_copies {
             self.route_copies(exchange, head.routing_key(), properties, context);
-            session.charge_matching(context)?;
+            session.effort.charge(context.commons.router.steps(), context.now)?;
         } else if !self.reusable {
             let router = &mut context.commons.router;
             self.reusable =
                 router.route(context.catalog, exchange, &[head.routing_key()], properties, &mut self.queues);
-            session.charge_matching(context)?;
+            session.effort.charge(context.commons.router.steps(), context.now)?;
         }
         Ok(if wants_replies || has_copies { rewrite(properties, reply_queue.filter(|_| wants_replies)) } else { None })
     }
