@@ -5,7 +5,7 @@ use hashbrown::HashSet;
 use super::bindings::Destination;
 use super::{Catalog, Exchange, ExchangeId};
 use crate::amqp::{Properties, Value};
-use crate::limits::MATCH_STEPS_MAX;
+use crate::limits::{MATCH_STEP_BYTES, MATCH_STEPS_MAX};
 use crate::model::{QueueId, delay_ms};
 use crate::routing::Scratch;
 
@@ -88,13 +88,14 @@ impl Router {
                     }
                 }
             }
-            next = self.pending.pop();
+            next = self.pending.pop().filter(|&next| self.charge_rereading(catalog.exchange(next), properties));
         }
         if !self.visited.is_empty() {
             self.visited.clear();
         }
         if self.steps() > MATCH_STEPS_MAX {
             queues.clear();
+            self.pending.clear();
         }
         if queues.len() > 1 {
             queues.sort_unstable();
@@ -109,6 +110,14 @@ impl Router {
         self.scratch.steps
     }
 
+    /// Counts the work of a further exchange that looks through the headers. Returns whether to go on.
+    fn charge_rereading(&mut self, exchange: &Exchange, properties: &Properties<'_>) -> bool {
+        if exchange.matcher.reads_properties() || exchange.delay_queue.is_some() {
+            self.scratch.steps += properties.headers.unwrap_or_default().as_bytes().len() / MATCH_STEP_BYTES;
+        }
+        self.steps() <= MATCH_STEPS_MAX
+    }
+
     #[inline]
     fn match_keys(&mut self, exchange: &Exchange, keys: &[&[u8]], properties: &Properties<'_>) {
         let takes_copies = exchange.matcher.takes_copies();
@@ -118,8 +127,12 @@ impl Router {
                 return;
             }
             exchange.matcher.matches(key, properties, &mut self.scratch, &mut self.found);
+            if number == 0 {
+                continue;
+            }
+            self.scratch.steps += 1 + key.len() / MATCH_STEP_BYTES;
             // Many keys may all match the same bindings.
-            if number > 0 && self.found.len() > 2 * distinct {
+            if self.found.len() > 2 * distinct {
                 self.found.sort();
                 self.found.dedup();
                 distinct = self.found.len();

@@ -42,7 +42,7 @@ impl Effort {
             self.rests_until = Some(now + MATCH_REST_MS + further_turns * MATCH_FURTHER_REST_MS);
         }
         if steps > MATCH_STEPS_MAX {
-            let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against topic patterns");
+            let detail = format!("the message takes more than {MATCH_STEPS_MAX} steps to match against the bindings");
             return Err(ReplyCode::PreconditionFailed.because(detail));
         }
         Ok(())

@@ -4,6 +4,7 @@
 //! meets. The second walks a trie of the sets of criteria that bindings ask for, along met criteria
 //! only. So a criterion that many bindings share is one step, and bindings that fail cost nothing
 //! beyond their common start. A binding with `any` is entered as one set for each of its criteria.
+//! A match that takes more than `MATCH_STEPS_MAX` all the same is given up.
 
 use std::hash::Hash;
 
@@ -12,6 +13,7 @@ use super::destinations::Destinations;
 use super::trie::{NodeId, Payload, Trie};
 use crate::amqp::terms::binary;
 use crate::amqp::{Exception, ReplyCode, Table, Value};
+use crate::limits::MATCH_STEPS_MAX;
 
 pub struct Headers<D> {
     /// A criterion is a node here: a name asks for presence, and a value below it for equality.
@@ -70,13 +72,18 @@ impl<D: Copy + Eq + Hash> Headers<D> {
 
     pub fn matches(&self, headers: Table<'_>, scratch: &mut Scratch, found: &mut Vec<D>) {
         self.find_met_criteria(headers, scratch);
-        let Scratch { nodes: met, branches, .. } = scratch;
+        let Scratch { nodes: met, branches, steps, .. } = scratch;
+        let steps_max = *steps + MATCH_STEPS_MAX;
+        branches.clear();
         branches.push((NodeId::ROOT, 0));
-        while let Some((id, first)) = branches.pop() {
+        while *steps <= steps_max
+            && let Some((id, first)) = branches.pop()
+        {
             let node = &self.sets[id];
             node.value.append_to(found);
-            let children =
-                (first..met.len()).filter_map(|next| Some((self.sets.child(id, &met[next].to_label())?, next + 1)));
+            let children = (first..met.len())
+                .inspect(|_| *steps += 1)
+                .filter_map(|next| Some((self.sets.child(id, &met[next].to_label())?, next + 1)));
             branches.extend(children.take(node.children() as usize));
         }
     }

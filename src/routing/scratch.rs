@@ -10,7 +10,7 @@ pub struct Scratch {
     pub(super) branches: Vec<(NodeId, usize)>,
     pub(super) seen: NodeSet,
     pub(super) bytes: Vec<u8>,
-    /// The work that topic matches have done since this was last reset.
+    /// The look-ups that topic and headers matches have made since this was last reset.
     pub steps: usize,
 }
 

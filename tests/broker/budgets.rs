@@ -234,7 +234,7 @@ fn dear_matches_keep_their_order_and_the_dearest_are_refused(broker: &Broker) {
     client.round_trip(1);
     channel.await_ready(&queue, 12);
     assert_eq!(channel.drain(&queue), (0..12).map(|number| number.to_string()).collect::<Vec<_>>());
-    channel.refuses(406, "the message takes more than 200000 steps to match against topic patterns", |channel| {
+    channel.refuses(406, "the message takes more than 200000 steps to match against the bindings", |channel| {
         channel.publish("amq.topic", &key(40, 70), "");
     });
 }
