@@ -151,7 +151,7 @@ impl Catalog {
     }
 
     fn bytes_of(&self, binding: &Binding) -> usize {
-        self.binding_bytes(&self.exchange(binding.source).spec, &binding.key, binding.arguments.as_table())
+        self.binding_bytes(self.exchange(binding.source), &binding.key, binding.arguments.as_table())
     }
 
     fn is_durable(&self, binding: &Binding) -> bool {

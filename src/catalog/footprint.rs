@@ -3,17 +3,14 @@
 //! The figures are estimates, a little above what was measured. They are for the whole broker, in
 //! which every shard has a copy of the catalog, and the HTTP thread one more.
 
-use super::{BindingSpec, Catalog, Change, ExchangeSpec, QueueSpec};
+use super::{BindingSpec, Catalog, Change, Exchange, ExchangeSpec, QueueSpec};
 use crate::amqp::{Exception, ReplyCode, Table};
-use crate::routing::ExchangeKind;
 
 /// On the queue's own shard, and then for each copy.
 const QUEUE_BYTES: usize = 1536;
 const QUEUE_COPY_BYTES: usize = 256;
 const EXCHANGE_COPY_BYTES: usize = 768;
 const BINDING_COPY_BYTES: usize = 256;
-/// A word of a topic pattern, or a header to match.
-const TRIE_NODE_BYTES: usize = 128;
 
 impl Catalog {
     /// Refuses a change that would declare something new once `limit_bytes` are taken. What is
@@ -54,13 +51,10 @@ impl Catalog {
         self.copies() * (EXCHANGE_COPY_BYTES + spec.name.len() + spec.arguments.as_table().as_bytes().len())
     }
 
-    pub(super) fn binding_bytes(&self, source: &ExchangeSpec, key: &str, arguments: Table<'_>) -> usize {
-        let nodes = match source.kind {
-            ExchangeKind::Topic => key.split('.').count(),
-            ExchangeKind::Headers => 3 * arguments.iter().count(),
-            _ => 0,
-        };
-        self.copies() * (BINDING_COPY_BYTES + 2 * (key.len() + arguments.as_bytes().len()) + nodes * TRIE_NODE_BYTES)
+    pub(super) fn binding_bytes(&self, source: &Exchange, key: &str, arguments: Table<'_>) -> usize {
+        // The binding has its text, and the index may have it once more.
+        let text_bytes = 2 * (key.len() + arguments.as_bytes().len());
+        self.copies() * (BINDING_COPY_BYTES + text_bytes + source.matcher.index_bytes(key, arguments))
     }
 
     fn copies(&self) -> usize {

@@ -24,6 +24,8 @@ use crate::amqp::{Exception, Properties, ReplyCode, Table};
 const POINTS: u64 = 128;
 /// Each takes 32 bits of one 128-bit hash.
 const PROBES: u32 = 4;
+/// A destination's points, in a tree whose nodes may be half full.
+pub const MEMBER_BYTES: usize = 2 * POINTS as usize * size_of::<(u32, u32)>();
 
 pub struct ConsistentHash<D> {
     source: Source,

@@ -121,6 +121,17 @@ impl<D: Copy + Eq + Hash + Ord> Matcher<D> {
         }
     }
 
+    /// An estimate of the memory that a binding takes in the index, beyond one entry and its text.
+    pub fn index_bytes(&self, key: &str, arguments: Table<'_>) -> usize {
+        match self.0 {
+            Index::Direct(_) | Index::Fanout(_) => 0,
+            Index::Topic(_) => key.split('.').count() * trie::NODE_BYTES,
+            // A criterion's name, its value, and its place in a set.
+            Index::Headers(_) => arguments.iter().count() * 3 * trie::NODE_BYTES,
+            Index::ConsistentHash(_) => consistent_hash::MEMBER_BYTES,
+        }
+    }
+
     /// Whether the keys in `CC` and `BCC` make a difference.
     #[inline]
     pub fn takes_copies(&self) -> bool {

@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 
 use super::split_table::SplitTable;
 
+/// A node and its edge, with the slack of the collections that hold them.
+pub const NODE_BYTES: usize = 128;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeId(u32);
 
