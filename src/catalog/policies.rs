@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Catalog, Definition, Effect, ExchangeSpec, Pattern, QueueEntry, VhostId, arguments};
-use crate::amqp::{Exception, ReplyCode, TableBuf, Value};
+use crate::amqp::{Exception, ReplyCode, Table, TableBuf, Value};
 use crate::model::{QueueSettings, QueueType};
 
 pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
@@ -83,8 +83,7 @@ impl Policy {
             };
             outcome.map_err(|complaint| format!("invalid value for '{key}': {complaint}"))?;
         }
-        let given: TableBuf = as_arguments(&self.definition).collect();
-        arguments::check_retry(given.as_table())
+        arguments::check_retry(as_arguments(&self.definition).as_table())
             .map_err(|(key, complaint)| format!("invalid '{}': {complaint}", &key[2..]))
     }
 }
@@ -113,12 +112,9 @@ impl Catalog {
 
     /// What a queue's two policies say together.
     pub fn effective_definition(&self, queue: &QueueEntry) -> TableBuf {
-        let definitions = self.policies_of(queue).into_iter().flatten();
-        merged(
-            definitions
-                .flat_map(|policy| policy.definition.as_table().iter())
-                .map(|(key, value)| (key.to_vec(), value)),
-        )
+        let [ordinary, operator] =
+            self.policies_of(queue).map(|policy| policy.map(|policy| policy.definition.as_table()).unwrap_or_default());
+        merged(ordinary, operator)
     }
 
     pub fn settings_of(&self, queue: &QueueEntry) -> QueueSettings {
@@ -130,11 +126,7 @@ impl Catalog {
         if definition.as_table().is_empty() {
             return arguments::settings(&queue.spec, own);
         }
-        let given = as_arguments(&definition);
-        arguments::settings(
-            &queue.spec,
-            merged(own.iter().map(|(key, value)| (key.to_vec(), value)).chain(given)).as_table(),
-        )
+        arguments::settings(&queue.spec, merged(own, as_arguments(&definition).as_table()).as_table())
     }
 
     pub(super) fn alternate_of(&self, vhost: VhostId, spec: &ExchangeSpec) -> Option<Box<[u8]>> {
@@ -194,23 +186,31 @@ impl Catalog {
     }
 }
 
-fn as_arguments(definition: &TableBuf) -> impl Iterator<Item = (Vec<u8>, Value<'_>)> {
-    definition.as_table().iter().map(|(key, value)| ([b"x-", key].concat(), value))
+fn as_arguments(definition: &TableBuf) -> TableBuf {
+    definition.as_table().iter().map(|(key, value)| ([b"x-", key].concat(), value)).collect()
 }
 
-/// Of two values for a key the first stays, unless the second is a stricter limit.
-fn merged<'v>(entries: impl Iterator<Item = (Vec<u8>, Value<'v>)>) -> TableBuf {
-    let mut merged: BTreeMap<Vec<u8>, Value<'v>> = BTreeMap::new();
-    for (key, value) in entries {
-        let is_age = key.ends_with(b"max-age");
+/// A value in `first` stays, unless `second` has a stricter limit. If `first` repeats a key, the
+/// earliest value counts, as it does without a policy: the others were never checked.
+fn merged(first: Table<'_>, second: Table<'_>) -> TableBuf {
+    let mut merged = BTreeMap::new();
+    for (key, value) in first.iter() {
+        merged.entry(key).or_insert(value);
+    }
+    for (key, value) in second.iter() {
         let kept = merged.entry(key).or_insert(value);
-        let age_ms = |value| arguments::age_ms(value).ok().filter(|_| is_age);
-        let is_younger = age_ms(*kept).zip(age_ms(value)).is_some_and(|(kept, new)| new < kept);
-        // A negative delivery limit is none, and so is the greatest.
-        if is_younger || kept.as_integer().zip(value.as_integer()).is_some_and(|(kept, new)| (new as u64) < kept as u64)
-        {
+        if limit(key, value).zip(limit(key, *kept)).is_some_and(|(new, kept)| new < kept) {
             *kept = value;
         }
     }
     merged.into_iter().collect()
+}
+
+/// The value as a number of which less is stricter.
+fn limit(key: &[u8], value: Value<'_>) -> Option<u64> {
+    if key.ends_with(b"max-age") {
+        return arguments::age_ms(value).ok();
+    }
+    // A negative delivery limit is none.
+    value.as_integer().map(|number| number.try_into().unwrap_or(u64::MAX))
 }
