@@ -5,6 +5,11 @@ use std::ops::Range;
 
 use crate::model::{Millis, NEVER, QueueId, Seat, SeqSet};
 
+/// Settled entries that may linger behind an unsettled one, however few the others are.
+const LINGERING_MAX: usize = 64;
+/// Room that a list keeps after a burst. No budget counts it, but steady traffic must not allocate.
+const KEPT_ENTRIES: usize = 1024;
+
 /// Where delivered messages came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Source {
@@ -120,9 +125,12 @@ impl Ledger {
         while self.entries.pop_front_if(|entry| entry.unsettled == 0).is_some() {
             self.settled_entries -= 1;
         }
-        if self.settled_entries > 64.max(self.entries.len() / 2) {
+        if self.settled_entries > LINGERING_MAX.max(self.entries.len() / 2) {
             self.entries.retain(|entry| entry.unsettled > 0);
             self.settled_entries = 0;
+        }
+        if self.entries.capacity() > KEPT_ENTRIES && self.entries.len() < self.entries.capacity() / 8 {
+            self.shrink();
         }
     }
 
@@ -147,7 +155,38 @@ impl Ledger {
         self.timed.iter().find(|timed| timed.deadline <= now).map(|timed| timed.timeout_ms)
     }
 
+    #[cold]
+    fn shrink(&mut self) {
+        self.entries.shrink_to(KEPT_ENTRIES.max(2 * self.entries.len()));
+        self.forget_timely();
+        self.timed.shrink_to(KEPT_ENTRIES.max(2 * self.timed.len()));
+    }
+
     fn forget_timely(&mut self) {
         self.timed.retain(|timed| self.outstanding.first_run_in(timed.tags.clone()).is_some());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ShardId;
+
+    #[test]
+    fn the_room_for_a_burst_is_given_back() {
+        let source = Source { queue: QueueId { shard: ShardId(0), slot: 0, generation: 0 }, seat: Seat::NONE };
+        let (mut ledger, tags) = (Ledger::default(), 1..100 * KEPT_ENTRIES as u64);
+        for tag in tags.clone() {
+            assert_eq!(ledger.issue(1), tag);
+            ledger.record(tag, source, tag..tag + 1);
+            ledger.set_timeout(tag..tag + 1, 1_000, 0);
+        }
+        // The first stays unacknowledged.
+        for tag in tags.skip(1) {
+            assert!(ledger.claim(tag));
+            ledger.resolve(tag..tag + 1, |_, sequences| assert_eq!(sequences.start, tag));
+        }
+        assert!(ledger.entries.capacity() <= KEPT_ENTRIES && ledger.timed.capacity() <= KEPT_ENTRIES);
+        assert_eq!(ledger.exceeded_timeout_ms(2_000), Some(1_000));
     }
 }
