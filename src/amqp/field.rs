@@ -2,6 +2,9 @@
 
 use thiserror::Error;
 
+/// The most that a name, a routing key or a table's key can have.
+pub const SHORT_STRING_MAX_BYTES: usize = u8::MAX as usize;
+
 /// Why a frame's payload could not be read.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 pub enum DecodeError {

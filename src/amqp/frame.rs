@@ -2,6 +2,7 @@
 
 use thiserror::Error;
 
+use super::MethodId;
 use super::field::write_sized;
 
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\x00\x00\x09\x01";
@@ -83,6 +84,11 @@ impl<'a> Frame<'a> {
     /// As much as there is of the payload of the frame that `start` begins.
     pub fn announced_payload(start: &[u8]) -> &[u8] {
         start.split_first_chunk().map_or(&[], |(header, rest)| &rest[..payload_size(header).min(rest.len())])
+    }
+
+    /// Which method the frame has, if it has one.
+    pub fn method_id(&self) -> Option<MethodId> {
+        MethodId::of(self.payload).ok().filter(|_| self.kind == FrameKind::Method)
     }
 
     /// The bytes that precede the payload.

@@ -10,7 +10,7 @@ mod reply;
 mod table;
 pub mod terms;
 
-pub use field::{DecodeError, LongStr};
+pub use field::{DecodeError, LongStr, SHORT_STRING_MAX_BYTES};
 pub use frame::{
     FRAME_END, FRAME_HEADER_BYTES, FRAME_MIN_BYTES, FRAME_OVERHEAD_BYTES, Frame, FrameError, FrameKind, PROTOCOL_HEADER,
 };

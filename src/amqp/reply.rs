@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use super::SHORT_STRING_MAX_BYTES;
+
 macro_rules! reply_codes {
     ($($name:ident = $code:literal $text:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +63,11 @@ impl Exception {
 
     /// The text, cut with an ellipsis if it doesn't fit a short string.
     pub fn reply_text(&self) -> String {
+        const ELLIPSIS: &str = "...";
         let text = self.text();
-        if text.len() <= 255 { text.to_owned() } else { format!("{}...", &text[..text.floor_char_boundary(252)]) }
+        if text.len() <= SHORT_STRING_MAX_BYTES {
+            return text.to_owned();
+        }
+        text[..text.floor_char_boundary(SHORT_STRING_MAX_BYTES - ELLIPSIS.len())].to_owned() + ELLIPSIS
     }
 }

@@ -3,9 +3,8 @@
 
 use std::fmt;
 
-use smallvec::SmallVec;
-
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::field::{Field, Reader, Writer, write_sized};
 use super::{DecodeError, LongStr};

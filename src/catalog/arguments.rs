@@ -6,14 +6,14 @@ use std::collections::BTreeSet;
 use super::QueueSpec;
 use super::equivalence::{check_argument, check_name_argument};
 use crate::amqp::terms::{plain, type_name};
-use crate::amqp::{Exception, ReplyCode, Table, TableBuf, Value};
+use crate::amqp::{Exception, ReplyCode, SHORT_STRING_MAX_BYTES, Table, TableBuf, Value};
 use crate::limits::{DELIVERY_LIMIT, TTL_MAX_MS};
 use crate::model::{DeadLetterRoute, DeliveryLimit, Overflow, QueueSettings, QueueType, Retry, Return};
 
 pub const TYPE: &str = "x-queue-type";
 const EXPIRES: &str = "x-expires";
 const MESSAGE_TTL: &str = "x-message-ttl";
-const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+pub const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
 const DEAD_LETTER_KEY: &str = "x-dead-letter-routing-key";
 const MAX_LENGTH: &str = "x-max-length";
 const MAX_LENGTH_BYTES: &str = "x-max-length-bytes";
@@ -83,7 +83,10 @@ const RULES: &[(&str, Rule)] = &[
     (RETRY_MAX, |value| positive(value).and_then(ttl)),
     (GROUP_HEADER, |value| {
         string(value)?;
-        require(value.as_str().is_some_and(|name| (1..=255).contains(&name.len())), "invalid_header_name".to_owned())
+        require(
+            value.as_str().is_some_and(|name| (1..=SHORT_STRING_MAX_BYTES).contains(&name.len())),
+            "invalid_header_name".to_owned(),
+        )
     }),
     (MAX_AGE, |value| age_ms(value).map(drop)),
     (SEGMENT_BYTES, |value| natural(value).map(drop)),
@@ -199,7 +202,7 @@ pub(super) fn check(spec: &QueueSpec) -> Result<(), Exception> {
     }
     // Deliveries carry both in short strings.
     for key in [DEAD_LETTER_EXCHANGE, DEAD_LETTER_KEY] {
-        if matches!(arguments.get(key), Some(Value::String(name)) if name.len() > 255) {
+        if matches!(arguments.get(key), Some(Value::String(name)) if name.len() > SHORT_STRING_MAX_BYTES) {
             return Err(invalid(spec, key, "longer than 255 bytes"));
         }
     }

@@ -3,12 +3,14 @@
 use fancy_regex::{Expr, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
+use crate::amqp::SHORT_STRING_MAX_BYTES;
+use crate::limits::MIB;
+
 // A plain pattern matches in linear time. These bound one with look-around or back-references, which
 // runs on a shard too: how often it may go back, and how many steps it may take forwards each time.
 const BACKTRACK_MAX: usize = 2_000;
 const STEPS_MAX: usize = 2_000;
-const NAME_BYTES_MAX: usize = 255;
-const COMPILED_BYTES_MAX: usize = 1 << 20;
+const COMPILED_BYTES_MAX: usize = MIB;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -61,10 +63,11 @@ fn compile(text: &str) -> Result<Regex, Box<dyn std::error::Error>> {
     Ok(RegexBuilder::new(text).backtrack_limit(BACKTRACK_MAX).delegate_size_limit(COMPILED_BYTES_MAX).build()?)
 }
 
+/// The most steps forwards that a match against a name can take.
 fn steps(expression: &Expr) -> usize {
     let inner = expression.children_iter().map(steps).fold(0, usize::saturating_add).max(1);
     match *expression {
-        Expr::Repeat { lo, hi, .. } => inner.saturating_mul(hi.min(NAME_BYTES_MAX).max(lo)),
+        Expr::Repeat { lo, hi, .. } => inner.saturating_mul(hi.min(SHORT_STRING_MAX_BYTES).max(lo)),
         Expr::SubroutineCall(_) => usize::MAX,
         _ => inner,
     }

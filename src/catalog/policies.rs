@@ -9,10 +9,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Applied, Catalog, Definition, Effect, ExchangeSpec, Pattern, QueueEntry, VhostId, arguments};
-use crate::amqp::{Exception, ReplyCode, Table, TableBuf, Value};
+use crate::amqp::{Exception, ReplyCode, SHORT_STRING_MAX_BYTES, Table, TableBuf, Value};
 use crate::model::{QueueSettings, QueueType};
 
-pub(super) const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
+pub const ALTERNATE_EXCHANGE: &str = "alternate-exchange";
 
 const NUMERIC_KEYS: [&str; 8] = [
     "message-ttl",
@@ -73,7 +73,7 @@ impl Policy {
                 return Err(format!("'{key}' is not a recognised policy setting"));
             }
             let is_fit = match value {
-                Value::String(text) => !NUMERIC_KEYS.contains(&&*key) && text.len() <= 255,
+                Value::String(text) => !NUMERIC_KEYS.contains(&&*key) && text.len() <= SHORT_STRING_MAX_BYTES,
                 _ => !TEXT_KEYS.contains(&&*key) && value.as_integer().is_some(),
             };
             let outcome = if is_fit {
@@ -84,7 +84,7 @@ impl Policy {
             outcome.map_err(|complaint| format!("invalid value for '{key}': {complaint}"))?;
         }
         arguments::check_retry(as_arguments(&self.definition).as_table())
-            .map_err(|(key, complaint)| format!("invalid '{}': {complaint}", &key[2..]))
+            .map_err(|(key, complaint)| format!("invalid '{}': {complaint}", key.trim_start_matches("x-")))
     }
 }
 

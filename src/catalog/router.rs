@@ -10,7 +10,9 @@ use crate::model::{QueueId, delay_ms};
 use crate::routing::Scratch;
 
 /// The headers whose values are further routing keys.
-pub const COPY_HEADERS: [&str; 2] = ["CC", "BCC"];
+pub const COPY_HEADERS: [&str; 2] = ["CC", BLIND_COPY_HEADER];
+/// Consumers never see this one.
+pub const BLIND_COPY_HEADER: &str = "BCC";
 
 /// One step of a message's way.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@
 
 use super::{Connection, Context, Fault, Intake, Stage};
 use crate::amqp::method::{ConnectionClose, ConnectionCloseOk};
-use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
+use crate::amqp::{Frame, ReplyCode};
 use crate::catalog::Change;
 use crate::limits::{CLOSE_TIMEOUT_MS, HASTY_CLOSE_TIMEOUT_MS};
 use crate::mail::{Command, Occupant};
@@ -122,8 +122,7 @@ impl Connection {
     }
 
     pub(super) fn handle_frame_while_closing(&mut self, frame: Frame<'_>, context: &mut Context<'_>) {
-        let method = MethodId::of(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method);
-        match (&self.farewell, method) {
+        match (&self.farewell, frame.method_id()) {
             (Farewell::AwaitCloseOk, Some(ConnectionCloseOk::ID)) => self.drain(Farewell::Said, context),
             (Farewell::AwaitCloseOk, Some(ConnectionClose::ID)) => {
                 self.session.output.send_past_mute(ConnectionCloseOk {});

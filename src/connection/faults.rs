@@ -1,7 +1,7 @@
 //! Protocol errors, in RabbitMQ's words.
 
 use crate::amqp::terms::binary;
-use crate::amqp::{DecodeError, Exception, Frame, FrameError, MethodId, ReplyCode};
+use crate::amqp::{DecodeError, Exception, FRAME_OVERHEAD_BYTES, Frame, FrameError, MethodId, ReplyCode};
 
 /// An exception, and the method that it is about.
 #[derive(Debug)]
@@ -28,7 +28,9 @@ impl Fault {
         let (payload, cause) = match error {
             FrameError::UnknownKind(_) => (payload, "unknown_frame".to_owned()),
             FrameError::BadEnd(octet) => (payload, format!("{{invalid_frame_end_marker,{octet}}}")),
-            FrameError::TooLarge { size, max } => (&[][..], format!("{{frame_too_large,{size},{}}}", max - 8)),
+            FrameError::TooLarge { size, max } => {
+                (&[][..], format!("{{frame_too_large,{size},{}}}", max - FRAME_OVERHEAD_BYTES))
+            }
         };
         ReplyCode::FrameError.because(format!("{}: {cause}", octets(input[0], payload))).into()
     }
@@ -57,6 +59,7 @@ impl Fault {
     }
 }
 
+/// The start of a frame, as RabbitMQ quotes it.
 fn octets(kind: u8, payload: &[u8]) -> String {
     const SHOWN: usize = 16;
     let which = if payload.len() > SHOWN { "first 16" } else { "all" };

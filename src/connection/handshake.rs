@@ -5,8 +5,7 @@ use crate::amqp::method::{
     ConnectionOpen, ConnectionOpenOk, ConnectionStart, ConnectionTuneOk, ConnectionUpdateSecretOk,
 };
 use crate::amqp::{
-    Exception, FRAME_MIN_BYTES, Frame, FrameKind, LongStr, Method, MethodId, PROTOCOL_HEADER, ReplyCode, TableBuf,
-    Value,
+    Exception, FRAME_MIN_BYTES, Frame, FrameKind, LongStr, Method, PROTOCOL_HEADER, ReplyCode, TableBuf, Value,
 };
 use crate::limits::{CHANNEL_MAX, FRAME_MAX_BYTES};
 use crate::mail::{Answer, Command, Occupant};
@@ -75,7 +74,7 @@ impl Connection {
             FrameKind::Method => Method::decode(frame.payload).map_err(|error| Fault::undecodable(frame, error))?,
             FrameKind::Header | FrameKind::Body => return Err(Fault::unexpected(frame)),
         };
-        let blame = Fault::of(MethodId::of(frame.payload).unwrap_or_default());
+        let blame = Fault::of(frame.method_id().unwrap_or_default());
         match (self.stage, method) {
             (Stage::StartOk, Method::ConnectionStartOk(start_ok)) => self.log_in(start_ok, context),
             (Stage::TuneOk, Method::ConnectionTuneOk(tune_ok)) => self.tune(tune_ok, context).map_err(blame)?,

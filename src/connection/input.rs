@@ -5,7 +5,7 @@ use std::mem;
 use super::channel::{Channel, Progress};
 use super::{Commons, Connection, Context, Fault, Intake, Stage};
 use crate::amqp::method::{BasicAck, BasicNack, BasicReject};
-use crate::amqp::{Exception, Frame, FrameKind, MethodId, ReplyCode};
+use crate::amqp::{Exception, Frame, ReplyCode};
 use crate::limits::{HELD_READ_BYTES, HOARD_FLOOR_BYTES, KIB, READ_BYTES, STASH_BYTES};
 
 /// From this size on, saving a copy is worth taking a body in pieces.
@@ -205,7 +205,7 @@ impl Connection {
     }
 }
 
+/// Whether the frame acknowledges or rejects, which is all that counts while the broker stops.
 fn settles(frame: Frame<'_>) -> bool {
-    frame.kind == FrameKind::Method
-        && matches!(MethodId::of(frame.payload), Ok(BasicAck::ID | BasicNack::ID | BasicReject::ID))
+    matches!(frame.method_id(), Some(BasicAck::ID | BasicNack::ID | BasicReject::ID))
 }

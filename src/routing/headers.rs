@@ -11,7 +11,7 @@ use std::hash::Hash;
 use super::Scratch;
 use super::destinations::Destinations;
 use super::trie::{NodeId, Payload, Trie};
-use crate::amqp::terms::binary;
+use crate::amqp::terms::{binary, term, type_name};
 use crate::amqp::{Exception, ReplyCode, Table, Value};
 use crate::limits::MATCH_STEPS_MAX;
 
@@ -169,24 +169,8 @@ pub fn write_comparable(value: Value<'_>, out: &mut Vec<u8>) {
 
 /// A value's type and, if it is simple, the value, in RabbitMQ's words.
 fn describe(value: Value<'_>) -> String {
-    let (kind, text) = match value {
-        Value::Bool(value) => ("bool", value.to_string()),
-        Value::I8(value) => ("byte", value.to_string()),
-        Value::U8(value) => ("unsignedbyte", value.to_string()),
-        Value::I16(value) => ("short", value.to_string()),
-        Value::U16(value) => ("unsignedshort", value.to_string()),
-        Value::I32(value) => ("signedint", value.to_string()),
-        Value::U32(value) => ("unsignedint", value.to_string()),
-        Value::I64(value) => ("long", value.to_string()),
-        Value::F32(value) => ("float", format!("{value:?}")),
-        Value::F64(value) => ("double", format!("{value:?}")),
-        Value::Decimal { scale, value } => ("decimal", format!("{{{scale},{value}}}")),
-        Value::Timestamp(value) => ("timestamp", value.to_string()),
-        Value::String(bytes) => ("longstr", binary(bytes)),
-        Value::Bytes(bytes) => ("binary", binary(bytes)),
-        Value::Void => ("void", "undefined".to_owned()),
-        Value::Array(_) => return "array".to_owned(),
-        Value::Table(_) => return "table".to_owned(),
-    };
-    format!("{kind} (value {text})")
+    match value {
+        Value::Array(_) | Value::Table(_) => type_name(value).to_owned(),
+        _ => format!("{} (value {})", type_name(value), term(value)),
+    }
 }

@@ -6,7 +6,7 @@
 use super::waiting::Then;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelClose, ChannelCloseOk, ChannelOpen, ChannelOpenOk};
-use crate::amqp::{Frame, FrameKind, MethodId, ReplyCode};
+use crate::amqp::{Frame, ReplyCode};
 use crate::mail::{Occupant, Outcome, QueueRequest};
 use crate::model::{QueueId, Return, Seat, ShardCounter};
 
@@ -79,8 +79,7 @@ impl Channel {
         session: &mut Session,
         context: &mut Context<'_>,
     ) -> Result<(), Fault> {
-        let method = MethodId::of(frame.payload).ok().filter(|_| frame.kind == FrameKind::Method);
-        match (&self.phase, method) {
+        match (&self.phase, frame.method_id()) {
             (Phase::AwaitingCloseOk, Some(ChannelCloseOk::ID)) => self.phase = Phase::Closed,
             (Phase::AwaitingCloseOk, Some(ChannelClose::ID)) => session.output.send(self.id.number, ChannelCloseOk {}),
             (Phase::AwaitingCloseOk, Some(ChannelOpen::ID)) => {

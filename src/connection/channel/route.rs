@@ -4,7 +4,7 @@
 use super::{Context, Session};
 use crate::amqp::terms::type_name;
 use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
-use crate::catalog::{COPY_HEADERS, ExchangeId, REPLY_TO, carbon_copies};
+use crate::catalog::{BLIND_COPY_HEADER, COPY_HEADERS, ExchangeId, REPLY_TO, carbon_copies};
 use crate::limits::CARBON_COPIES_MAX;
 use crate::model::{QueueId, RecordHead, parse_expiration};
 
@@ -138,14 +138,16 @@ fn check_copies(headers: Table<'_>) -> Result<bool, Exception> {
     Ok(true)
 }
 
+/// Hides the blind copies, and puts `reply_queue` in the place of the name that stands for it.
 #[inline(never)]
 fn rewrite(properties: &Properties<'_>, reply_queue: Option<&str>) -> Option<Box<Rewritten>> {
-    let blind_copies = properties.headers.and_then(|headers| headers.get("BCC"));
+    let blind_copies = properties.headers.and_then(|headers| headers.get(BLIND_COPY_HEADER));
     if blind_copies.is_none() && reply_queue.is_none() {
         return None;
     }
-    let visible: Option<TableBuf> =
-        blind_copies.and(properties.headers).map(|headers| headers.iter().filter(|(key, _)| *key != b"BCC").collect());
+    let visible: Option<TableBuf> = blind_copies
+        .and(properties.headers)
+        .map(|headers| headers.iter().filter(|(key, _)| *key != BLIND_COPY_HEADER.as_bytes()).collect());
     let mut encoded = Vec::new();
     Properties {
         headers: visible.as_ref().map(TableBuf::as_table).or(properties.headers),
@@ -153,7 +155,7 @@ fn rewrite(properties: &Properties<'_>, reply_queue: Option<&str>) -> Option<Box
         ..*properties
     }
     .encode(&mut encoded);
-    let hidden_headers = blind_copies.map(|keys| ("BCC", keys)).into_iter().collect();
+    let hidden_headers = blind_copies.map(|keys| (BLIND_COPY_HEADER, keys)).into_iter().collect();
     Some(Box::new(Rewritten { properties: encoded, hidden_headers }))
 }
 

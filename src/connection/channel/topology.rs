@@ -7,8 +7,8 @@ use super::{Channel, Context, Session};
 use crate::amqp::method::*;
 use crate::amqp::{Exception, ReplyCode, Table, Value};
 use crate::catalog::{
-    BindingSpec, Change, DestinationName, ExchangeSpec, QUEUE_TYPE, QueueEntry, QueueSpec, REPLY_TO, Right,
-    refuse_default_exchange,
+    ALTERNATE_EXCHANGE, BindingSpec, Change, DEAD_LETTER_EXCHANGE, DestinationName, ExchangeSpec, QUEUE_TYPE,
+    QueueEntry, QueueSpec, REPLY_TO, Right, refuse_default_exchange,
 };
 use crate::mail::QueueRequest;
 use crate::model::{QueueType, ShardCounter};
@@ -95,7 +95,7 @@ impl Channel {
         }
         session.may_on_exchange(Right::Configure, name.as_bytes())?;
         // Whoever sets up a way from one thing to another must be allowed to move messages along it.
-        if let Some(Value::String(alternate)) = declare.arguments.get("alternate-exchange") {
+        if let Some(Value::String(alternate)) = declare.arguments.get(ALTERNATE_EXCHANGE) {
             session.may_on_exchange(Right::Read, name.as_bytes())?;
             session.may_on_exchange(Right::Write, alternate)?;
         }
@@ -222,7 +222,7 @@ impl Channel {
                 name
             };
             session.may_on_queue(Right::Configure, &name)?;
-            if let Some(Value::String(exchange)) = declare.arguments.get("x-dead-letter-exchange") {
+            if let Some(Value::String(exchange)) = declare.arguments.get(DEAD_LETTER_EXCHANGE) {
                 session.may_on_queue(Right::Read, &name)?;
                 session.may_on_exchange(Right::Write, exchange)?;
             }
