@@ -40,17 +40,16 @@ impl Connection {
 
     /// The client is gone, but its last publishes and acknowledgements may still be in the socket.
     pub fn handle_write_failure(&mut self, context: &mut Context<'_>) {
-        self.session.output.mute();
-        self.session.output.clear(&mut context.commons.spare_buffers);
+        self.session.output.abandon(&mut context.commons.spare_buffers);
         self.stage_deadline = self.stage_deadline.min(context.now + HASTY_CLOSE_TIMEOUT_MS);
         self.resume(context);
     }
 
     /// The socket has ended or failed, or is given up.
     pub fn hang_up(&mut self, context: &mut Context<'_>) {
-        self.session.output.mute();
-        self.session.output.clear(&mut context.commons.spare_buffers);
-        (self.intake, self.stage_deadline, self.heartbeat_at) = (Intake::Over, NEVER, NEVER);
+        self.session.output.abandon(&mut context.commons.spare_buffers);
+        (self.intake, self.stage_deadline) = (Intake::Over, NEVER);
+        self.heartbeat.stop();
         if context.commons.alarm.is_some() {
             self.drop_stashes(context.commons);
         }
@@ -114,7 +113,9 @@ impl Connection {
             }
             self.drop_stashes(context.commons);
             for number in 0..self.channels.len() {
-                self.channels[number].iter_mut().for_each(|channel| channel.close_silently(&mut self.session, context));
+                if let Some(channel) = &mut self.channels[number] {
+                    channel.close_silently(&mut self.session, context);
+                }
                 self.forget_if_closed(number as u16, context.commons);
             }
         }
@@ -156,7 +157,8 @@ impl Connection {
     }
 
     pub(super) fn finish_closing(&mut self, context: &mut Context<'_>) {
-        (self.stage, self.heartbeat_at) = (Stage::Closed, NEVER);
+        self.stage = Stage::Closed;
+        self.heartbeat.stop();
         if self.is_counted {
             context.commons.connections -= 1;
             self.session.leave(Occupant::Connection, context);

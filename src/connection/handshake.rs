@@ -104,17 +104,14 @@ impl Connection {
         ConnectionTuneOk { channel_max, frame_max, heartbeat }: ConnectionTuneOk,
         context: &Context<'_>,
     ) -> Result<(), Exception> {
-        let refuse = |name, value: u32, min: usize, max: usize| {
+        let check = |name, value: u32, min: usize, max: usize| {
             let detail = format!("negotiated {name} = {value} is not between the allowed values {min} and {max}");
             if (min..=max).contains(&(value as usize)) { Ok(()) } else { Err(ReplyCode::NotAllowed.because(detail)) }
         };
-        refuse("frame_max", frame_max, FRAME_MIN_BYTES, FRAME_MAX_BYTES)?;
-        refuse("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())?;
+        check("frame_max", frame_max, FRAME_MIN_BYTES, FRAME_MAX_BYTES)?;
+        check("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())?;
         (self.session.frame_max, self.channel_max) = (frame_max as usize, channel_max);
-        if heartbeat > 0 {
-            self.heartbeat_tick_ms = u64::from(heartbeat) * 500;
-            self.heartbeat_at = context.now + self.heartbeat_tick_ms;
-        }
+        self.heartbeat.start(heartbeat, context.now);
         self.stage = Stage::Open;
         Ok(())
     }

@@ -8,19 +8,21 @@ mod channel;
 mod closing;
 mod commons;
 mod credit;
+mod dispatch;
 mod effort;
 mod faults;
 mod handshake;
+mod heartbeat;
 mod hoard;
 mod input;
 mod login;
 mod output;
+mod peer;
 mod report;
 mod unread;
 mod upkeep;
 
 use std::collections::BTreeSet;
-
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -32,15 +34,16 @@ pub use self::commons::Commons;
 use self::credit::Credit;
 use self::effort::Effort;
 use self::faults::Fault;
+use self::heartbeat::Heartbeat;
 use self::hoard::Hoard;
 pub use self::login::Login;
 pub use self::output::Output;
-pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particulars, Peer, Transport};
+pub use self::peer::{Peer, Transport};
+pub use self::report::{ChannelReport, ConnectionReport, ConsumerReport, Particulars};
 use self::unread::Unread;
-use crate::amqp::Frame;
 use crate::amqp::method::ConnectionUnblocked;
 use crate::catalog::{Catalog, VhostId};
-use crate::limits::{GETS_MAX, HANDSHAKE_FRAME_BYTES, HANDSHAKE_TIMEOUT_MS, HASTY_CLOSE_TIMEOUT_MS, SILENT_TICKS_MAX};
+use crate::limits::{GETS_MAX, HANDSHAKE_FRAME_BYTES, HANDSHAKE_TIMEOUT_MS, HASTY_CLOSE_TIMEOUT_MS};
 use crate::mail::{Outbox, ToChannel};
 use crate::model::{ConnectionId, Millis, NEVER};
 
@@ -52,6 +55,7 @@ pub struct Context<'a> {
     pub commons: &'a mut Commons,
 }
 
+/// Stages only ever advance, so they are compared by order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Stage {
     // The handshake, by what is expected next.
@@ -94,6 +98,7 @@ struct Session {
     frame_max: usize,
     wants_cancel_notice: bool,
     wants_blocked_notice: bool,
+    /// Whether an alarm has stopped its publishes.
     is_blocked: bool,
     /// Whether the connection is on its shard's list of held publishers.
     is_held: bool,
@@ -126,16 +131,16 @@ pub struct Connection {
     held_input: Vec<u8>,
     /// A verdict on the login or on the admission is on its way.
     awaits_answer: bool,
+    /// When the client may hear that its login has failed.
     refusal_at: Millis,
     /// By number.
     channels: Vec<Option<Box<Channel>>>,
     open_channels: usize,
     channel_max: u16,
+    /// The channels that have frames in their stashes, and the size of those.
     stashing: BTreeSet<u16>,
     stash_bytes: usize,
-    heartbeat_tick_ms: u64,
-    heartbeat_at: Millis,
-    silent_ticks: u8,
+    heartbeat: Heartbeat,
 }
 
 impl Connection {
@@ -177,9 +182,7 @@ impl Connection {
             channel_max: 0,
             stashing: BTreeSet::new(),
             stash_bytes: 0,
-            heartbeat_tick_ms: 0,
-            heartbeat_at: NEVER,
-            silent_ticks: 0,
+            heartbeat: Heartbeat::NONE,
         }
     }
 
@@ -191,7 +194,7 @@ impl Connection {
     pub fn handle_written(&mut self, bytes: usize, context: &mut Context<'_>) {
         self.particulars.sent_bytes += bytes as u64;
         if self.session.output.is_backed_up() {
-            self.silent_ticks = 0;
+            self.heartbeat.note_life();
         }
         let all = self.session.output.consume(bytes, &mut context.commons.spare_buffers);
         self.session.unread.handle_written(bytes, all, context.now);
@@ -207,6 +210,7 @@ impl Connection {
     #[inline]
     pub fn handle_mail(&mut self, number: u16, mail: ToChannel, buffers: &[Bytes], context: &mut Context<'_>) {
         if number == 0 {
+            // The connection itself asks only for admission, and to delete its exclusive queues.
             return match mail {
                 ToChannel::Answer(answer) if self.awaits_answer => self.handle_admission(answer, context),
                 _ => self.finish_closing(context),
@@ -220,6 +224,7 @@ impl Connection {
         }
         if was_waiting {
             self.resume_channel(number, context);
+            // The answer to a get may let another channel's go ahead.
             if gets == GETS_MAX { self.resume(context) } else { self.settle_down(context) }
         } else {
             self.session.review_unread(context);
@@ -260,7 +265,7 @@ impl Connection {
     #[inline]
     pub fn deadline(&self) -> Millis {
         self.stage_deadline
-            .min(self.heartbeat_at)
+            .min(self.heartbeat.next_tick_at)
             .min(self.session.channels_deadline)
             .min(self.session.hoard.deadline())
             .min(self.session.unread.deadline)
@@ -282,8 +287,8 @@ impl Connection {
         if self.session.effort.handle_timer(context.now) {
             self.resume(context);
         }
-        if context.now >= self.heartbeat_at {
-            self.tick(context);
+        if context.now >= self.heartbeat.next_tick_at {
+            self.handle_heartbeat_tick(context);
         }
         if context.now >= self.session.channels_deadline {
             self.session.channels_deadline = NEVER;
@@ -296,20 +301,5 @@ impl Connection {
             }
         }
         self.settle_down(context);
-    }
-
-    fn tick(&mut self, context: &mut Context<'_>) {
-        self.heartbeat_at = context.now + self.heartbeat_tick_ms;
-        // A client can't be blamed for a silence that comes from our not reading, unless it doesn't read either.
-        let is_excused = self.read_allowance(context.commons) == 0 && !self.session.output.is_backed_up();
-        self.silent_ticks = if is_excused { 0 } else { self.silent_ticks + 1 };
-        if self.silent_ticks > SILENT_TICKS_MAX {
-            tracing::warn!(peer = %self.peer.address, "closing a connection that has missed its heartbeats");
-            return self.hang_up(context);
-        }
-        // Eight bytes now and then cost less than keeping track of other traffic.
-        if self.session.output.is_empty() {
-            self.session.output.send_frame(Frame::HEARTBEAT);
-        }
     }
 }

@@ -12,6 +12,7 @@ use crate::model::Record;
 
 /// From this size on, one more slice costs the kernel less than a copy costs us.
 const SPLICE_BYTES: usize = 8 * KIB;
+/// The most that a shard keeps in spare buffers: a few delivery windows.
 const SPARE_BYTES: usize = 4 * MIB;
 
 /// A connection has a buffer only while it has output. In between they wait here, warm in the cache.
@@ -74,7 +75,13 @@ impl Output {
         done
     }
 
-    pub(super) fn clear(&mut self, spare: &mut SpareBuffers) {
+    /// Drops what waits, and all that is added from now on.
+    pub(super) fn abandon(&mut self, spare: &mut SpareBuffers) {
+        self.mute();
+        self.clear(spare);
+    }
+
+    fn clear(&mut self, spare: &mut SpareBuffers) {
         let Self { mut frames, .. } = std::mem::replace(self, Self { muted: self.muted, ..Self::default() });
         if frames.capacity() > 0 && spare.bytes + frames.capacity() <= SPARE_BYTES {
             frames.clear();
@@ -174,6 +181,7 @@ impl Output {
         }
     }
 
+    /// Adds what isn't a delivery. `at_least_bytes` stands in for a body that is spliced rather than copied.
     fn reply(&mut self, at_least_bytes: usize, add: impl FnOnce(&mut Self)) {
         if !self.muted {
             let before = self.frames.len();

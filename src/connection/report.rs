@@ -3,41 +3,10 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use super::{Connection, Stage};
+use super::{Connection, Peer, Stage, Transport};
 use crate::amqp::TableBuf;
 use crate::catalog::VhostId;
 use crate::model::{ChannelId, ConsumerId, Millis, QueueId};
-
-/// The other end of a socket.
-#[derive(Clone, Debug)]
-pub struct Peer {
-    pub address: SocketAddr,
-    pub local_address: SocketAddr,
-    pub transport: Transport,
-    /// Who the peer has proved to be before any AMQP, and may log in as with EXTERNAL.
-    pub identity: Option<Arc<str>>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transport {
-    Tcp,
-    Tls,
-    /// The broker's own HTTP API, acting for a user. Such a connection is neither listed nor counted.
-    Internal,
-}
-
-impl From<SocketAddr> for Peer {
-    fn from(address: SocketAddr) -> Self {
-        Self { address, local_address: address, transport: Transport::Tcp, identity: None }
-    }
-}
-
-impl Peer {
-    /// The connection's name in the HTTP API.
-    pub fn name(&self) -> String {
-        format!("{} -> {}", self.address, self.local_address)
-    }
-}
 
 /// What a connection keeps only to report it.
 #[derive(Clone, Debug, Default)]
@@ -109,7 +78,7 @@ impl Connection {
             is_blocked: self.session.is_blocked,
             frame_max: self.session.frame_max,
             channel_max: self.channel_max,
-            heartbeat_seconds: self.heartbeat_tick_ms / 500,
+            heartbeat_seconds: self.heartbeat.seconds.into(),
             channels: self.channels.iter().flatten().filter_map(|channel| channel.report()).collect(),
         })
     }

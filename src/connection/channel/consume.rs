@@ -269,7 +269,7 @@ impl Channel {
         if no_ack || !deliverable {
             let outcome = if deliverable { Outcome::Taken } else { Outcome::Unseen { redelivered: run.redelivered } };
             context.outbox.settle(source.queue, source.seat, run.range(), outcome);
-            Self::note_sent(&mut self.unmarked, source.queue.shard);
+            self.unmarked.insert(source.queue.shard);
             return deliverable.then(|| self.ledger.issue(run.count));
         }
         let first_tag = self.ledger.issue(run.count);

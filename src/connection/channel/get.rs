@@ -49,7 +49,7 @@ impl Channel {
                 session.check_reply_room(run.payload.len(), context.commons).inspect_err(|_| {
                     let unseen = Outcome::Unseen { redelivered: run.redelivered };
                     context.outbox.settle(source.queue, source.seat, run.range(), unseen);
-                    Self::note_sent(&mut self.unmarked, source.queue.shard);
+                    self.unmarked.insert(source.queue.shard);
                 })?;
                 let Some(delivery_tag) = self.accept(run, source, getting.no_ack, timeout_ms, session, context) else {
                     return Ok(());

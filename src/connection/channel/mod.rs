@@ -4,6 +4,8 @@
 mod closing;
 mod confirms;
 mod consume;
+mod declare;
+mod forward;
 mod get;
 mod ledger;
 mod prefetch;
@@ -29,13 +31,13 @@ use self::prefetch::Quota;
 use self::publish::Publisher;
 use self::stash::Stash;
 use self::transaction::Transaction;
-use self::waiting::Waiting;
+use self::waiting::{Unmarked, Waiting};
 use super::{Context, Fault, Session};
 use crate::amqp::method::{AccessRequestOk, BasicAck, BasicGet, BasicPublish, ChannelFlowOk};
 use crate::amqp::{Exception, Frame, FrameKind, Method, MethodId, ReplyCode};
 use crate::limits::GETS_MAX;
 use crate::mail::{Outcome, ToChannel};
-use crate::model::{ChannelId, NEVER, Return, ShardId};
+use crate::model::{ChannelId, NEVER, Return};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Progress {
@@ -62,8 +64,7 @@ pub(super) struct Channel {
     published: u64,
     /// Whether it counts towards the limit on channels.
     is_counted: bool,
-    /// The shards, modulo 64, that have been sent something unanswered since they were last marked.
-    unmarked: u64,
+    unmarked: Unmarked,
 }
 
 impl Channel {
@@ -83,7 +84,7 @@ impl Channel {
             last_queue: None,
             published: 0,
             is_counted: false,
-            unmarked: 0,
+            unmarked: Unmarked::default(),
         }
     }
 
@@ -207,10 +208,5 @@ impl Channel {
         let deadline = self.quota.raise_at.unwrap_or(NEVER).min(self.ledger.deadline());
         session.channels_deadline = session.channels_deadline.min(deadline);
         Ok(())
-    }
-
-    #[inline]
-    fn note_sent(unmarked: &mut u64, shard: ShardId) {
-        *unmarked |= 1 << (shard.0 % 64);
     }
 }

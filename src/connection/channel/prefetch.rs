@@ -120,7 +120,9 @@ impl Channel {
     pub(super) fn grant_freed_room(&mut self, context: &mut Context<'_>) {
         while !self.quota.wanting.is_empty() && self.room() > 0 {
             let share = self.room().div_ceil(self.quota.wanting.len() as u32);
-            self.quota.wanting.pop_front().into_iter().for_each(|consumer| self.grant(consumer, share, context));
+            if let Some(consumer) = self.quota.wanting.pop_front() {
+                self.grant(consumer, share, context);
+            }
         }
     }
 
@@ -142,7 +144,7 @@ impl Channel {
                 context
                     .outbox
                     .to_queue(consumer.source.queue, ToQueue::SetPrefetch { seat: consumer.source.seat, prefetch });
-                Self::note_sent(&mut self.unmarked, consumer.source.queue.shard);
+                self.unmarked.insert(consumer.source.queue.shard);
             }
         }
     }

@@ -1,15 +1,15 @@
-//! Publishing: three or more frames become one record, which goes to each shard that has a queue for it.
+//! Publishing: a method, a header and any body frames become one record. A message whose body
+//! is one frame is copied once, from the read buffer to its batch; any other is assembled first.
 
 use bytes::Bytes;
 
+use super::forward::{Envelope, Forwarder, Message};
 use super::route::Route;
-use super::{Channel, Confirms, Context, Fault, Progress, Session};
-use crate::amqp::method::{BasicPublish, BasicReturn};
+use super::{Channel, Context, Fault, Progress, Session};
+use crate::amqp::method::BasicPublish;
 use crate::amqp::{ContentHeader, Exception, Frame, FrameKind, Properties, ReplyCode};
-use crate::catalog::REPLY_TO;
-use crate::limits::{KIB, MESSAGE_OVERHEAD_BYTES, QUEUES_PER_CHARGE};
-use crate::mail::{Origin, Parcel, Receipt};
-use crate::model::{ChannelId, Content, QueueId, Record, RecordHead, ShardCounter, Traits};
+use crate::limits::KIB;
+use crate::model::{Content, RecordHead, ShardCounter, Traits};
 
 /// A head up to this size is small enough to keep on every channel, unaccounted.
 const SMALL_HEAD_BYTES: usize = 2 * KIB;
@@ -71,6 +71,7 @@ impl Publisher {
         }
     }
 
+    /// Adds to the record so far, which starts with the head.
     fn assemble(
         &mut self,
         part: &[u8],
@@ -98,32 +99,6 @@ impl Publisher {
 #[inline(always)]
 fn same(left: &[u8], right: &[u8]) -> bool {
     left.len() == right.len() && (left.is_empty() || left == right)
-}
-
-/// A whole record.
-#[derive(Clone, Copy)]
-pub(super) enum Message<'a> {
-    /// Its head and its body.
-    Parts([&'a [u8]; 2]),
-    Whole(&'a Bytes),
-}
-
-impl Message<'_> {
-    pub fn to_bytes(self) -> Bytes {
-        match self {
-            Self::Parts(parts) => parts.concat().into(),
-            Self::Whole(record) => record.clone(),
-        }
-    }
-}
-
-/// Where a message goes, and what its queues need to know of it.
-#[derive(Clone, Copy)]
-pub(super) struct Envelope<'a> {
-    pub queues: &'a [QueueId],
-    pub traits: Traits,
-    pub body_bytes: usize,
-    pub mandatory: bool,
 }
 
 impl Channel {
@@ -242,73 +217,5 @@ impl Channel {
         Forwarder { channel: self.id, confirms: self.confirms.as_mut(), unmarked: &mut self.unmarked }
             .forward(message, envelope, session, context);
         Ok(())
-    }
-}
-
-/// The parts of a channel that sending a message takes.
-pub(super) struct Forwarder<'a> {
-    pub channel: ChannelId,
-    pub confirms: Option<&'a mut Confirms>,
-    pub unmarked: &'a mut u64,
-}
-
-impl Forwarder<'_> {
-    #[inline(always)]
-    pub fn forward(
-        &mut self,
-        message: Message<'_>,
-        envelope: Envelope<'_>,
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) {
-        let receipt = self
-            .confirms
-            .as_ref()
-            .map(|confirms| Receipt { origin: Origin::Channel(self.channel), first_tag: confirms.next_tag() });
-        let mut shards = 0;
-        for queues in envelope.queues.chunk_by(|left, right| left.shard == right.shard) {
-            let shard = queues[0].shard;
-            let payload = match message {
-                Message::Parts(parts) => context.outbox.pack(shard, parts),
-                Message::Whole(record) => context.outbox.carry(shard, record),
-            };
-            context.outbox.publish(queues, payload, envelope.body_bytes, envelope.traits, receipt);
-            session.credit.charge_publish(
-                shard,
-                (payload.len() + MESSAGE_OVERHEAD_BYTES) * queues.len().div_ceil(QUEUES_PER_CHARGE),
-            );
-            Channel::note_sent(self.unmarked, shard);
-            shards += 1;
-        }
-        let meter = &mut context.commons.meter;
-        meter.add(ShardCounter::Received, 1);
-        meter.add(ShardCounter::Routed, envelope.queues.len() as u64);
-        if shards == 0 && envelope.mandatory {
-            meter.add(ShardCounter::UnroutableReturned, 1);
-            send_back(self.channel.number, &message.to_bytes(), session);
-        } else if shards == 0 {
-            meter.add(ShardCounter::UnroutableDropped, 1);
-        }
-        if let Some(confirms) = &mut self.confirms {
-            confirms.expect(shards, self.channel.number, &mut session.output, context.commons);
-        }
-    }
-}
-
-#[cold]
-fn send_back(channel: u16, bytes: &Bytes, session: &mut Session) {
-    let record = Record::first(bytes);
-    let (exchange, routing_key) = (record.exchange(), record.routing_key());
-    // A reply to a requester that has left is not the replier's problem.
-    if !(exchange.is_empty()
-        && routing_key.strip_prefix(REPLY_TO.as_bytes()).is_some_and(|token| token.starts_with(b".")))
-    {
-        let method = BasicReturn {
-            reply_code: ReplyCode::NoRoute as u16,
-            reply_text: ReplyCode::NoRoute.name(),
-            exchange,
-            routing_key,
-        };
-        session.output.send_message(channel, method, Parcel::whole(bytes), session.frame_max);
     }
 }

@@ -40,7 +40,9 @@ impl Channel {
             return Err(ReplyCode::NotImplemented.because("requeue=false"));
         }
         self.settle_first(u64::MAX, Outcome::Requeue(Return::Released), context);
-        session.into_iter().for_each(|session| session.output.send(self.id.number, BasicRecoverOk {}));
+        if let Some(session) = session {
+            session.output.send(self.id.number, BasicRecoverOk {});
+        }
         Ok(())
     }
 
@@ -71,7 +73,7 @@ impl Channel {
             .add(ShardCounter::Acknowledged, if outcome == Outcome::Ack { tags.end - tags.start } else { 0 });
         self.ledger.resolve(tags, |source, sequences| {
             context.outbox.settle(source.queue, source.seat, sequences, outcome);
-            Self::note_sent(&mut self.unmarked, source.queue.shard);
+            self.unmarked.insert(source.queue.shard);
         });
         self.grant_freed_room(context);
     }

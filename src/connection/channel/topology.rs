@@ -2,23 +2,22 @@
 
 use std::sync::Arc;
 
-use super::waiting::{Then, clamp};
+use super::waiting::Then;
 use super::{Channel, Context, Session};
 use crate::amqp::method::*;
 use crate::amqp::{Exception, ReplyCode, Table, Value};
 use crate::catalog::{
-    ALTERNATE_EXCHANGE, BindingSpec, Change, DEAD_LETTER_EXCHANGE, DestinationName, ExchangeSpec, QUEUE_TYPE,
-    QueueEntry, QueueSpec, REPLY_TO, Right, refuse_default_exchange,
+    ALTERNATE_EXCHANGE, BindingSpec, Change, DestinationName, ExchangeSpec, QueueEntry, Right, refuse_default_exchange,
 };
 use crate::mail::QueueRequest;
-use crate::model::{QueueType, ShardCounter};
 use crate::routing::ExchangeKind;
 
 /// RabbitMQ drops line breaks from the names that are declared, bound and deleted.
-fn cleaned(name: &str) -> String {
+pub(super) fn cleaned(name: &str) -> String {
     name.replace(['\r', '\n'], "")
 }
 
+/// The binding that a method names, if the user may.
 fn binding(
     source: &str,
     destination: DestinationName,
@@ -43,13 +42,6 @@ fn binding(
     }))
 }
 
-/// A declaration can find its queue being deleted, and is then made again.
-#[derive(Clone, Copy)]
-pub(super) enum Attempt {
-    First,
-    Second,
-}
-
 impl Channel {
     /// The empty name stands for the queue that the channel declared last.
     pub(super) fn queue_name(&self, name: &str) -> Result<Arc<str>, Exception> {
@@ -68,7 +60,11 @@ impl Channel {
         Self::accessible_queue(name, session, context)
     }
 
-    fn accessible_queue<'c>(name: &str, session: &Session, context: &Context<'c>) -> Result<&'c QueueEntry, Exception> {
+    pub(super) fn accessible_queue<'c>(
+        name: &str,
+        session: &Session,
+        context: &Context<'c>,
+    ) -> Result<&'c QueueEntry, Exception> {
         let queue = context.catalog.require_queue(session.vhost, name)?;
         queue.spec.check_access(session.id).map(|()| queue)
     }
@@ -196,119 +192,6 @@ impl Channel {
     fn queue_and_key(&self, queue: &str, key: &str) -> Result<(DestinationName, Arc<str>), Exception> {
         let name = self.queue_name(queue)?;
         Ok((DestinationName::Queue(cleaned(&name)), if queue.is_empty() && key.is_empty() { name } else { key.into() }))
-    }
-
-    pub(super) fn declare_queue(
-        &mut self,
-        declare: QueueDeclare<'_>,
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) -> Result<(), Exception> {
-        let name = cleaned(declare.queue);
-        if name.starts_with(REPLY_TO) {
-            if name != REPLY_TO {
-                context.catalog.require_queue(session.vhost, &name)?;
-            }
-            self.send_declare_ok(name.into(), 0, 1, declare.no_wait, session);
-        } else if declare.passive {
-            let queue = Self::accessible_queue(&name, session, context)?;
-            self.wait(Then::DeclareOk(queue.spec.clone(), None), declare.no_wait);
-            self.ask(queue.id, QueueRequest::Inspect, context);
-        } else {
-            let (vhost, server_named) = (context.catalog.vhost_name(session.vhost).clone(), name.is_empty());
-            let name = if server_named {
-                context.commons.fresh_queue_name("amq.gen-", &vhost, self.id.shard, context.catalog.shards())
-            } else {
-                name
-            };
-            session.may_on_queue(Right::Configure, &name)?;
-            if let Some(Value::String(exchange)) = declare.arguments.get(DEAD_LETTER_EXCHANGE) {
-                session.may_on_queue(Right::Read, &name)?;
-                session.may_on_exchange(Right::Write, exchange)?;
-            }
-            let mut arguments = declare.arguments.to_buf();
-            let can_be_quorum = declare.durable && !declare.exclusive && !declare.auto_delete && !server_named;
-            if context.catalog.vhost_spec(session.vhost).quorum_by_default
-                && can_be_quorum
-                && declare.arguments.get(QUEUE_TYPE).is_none()
-            {
-                // One from before the default was set keeps its type.
-                if context
-                    .catalog
-                    .queue_named(session.vhost, &name)
-                    .is_none_or(|queue| queue.spec.kind() == QueueType::Quorum)
-                {
-                    arguments.push(QUEUE_TYPE, "quorum");
-                }
-            }
-            context.commons.meter.add(ShardCounter::QueuesDeclared, 1);
-            let spec = QueueSpec {
-                vhost,
-                name: name.into(),
-                server_named,
-                durable: declare.durable && !declare.exclusive,
-                auto_delete: declare.auto_delete,
-                owner: declare.exclusive.then_some(session.id),
-                arguments,
-                store_id: None,
-            };
-            self.propose_queue(Arc::new(spec), Attempt::First, declare.no_wait, context);
-        }
-        Ok(())
-    }
-
-    pub(super) fn declare_again(
-        &mut self,
-        spec: Arc<QueueSpec>,
-        attempt: Attempt,
-        no_wait: bool,
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) {
-        match attempt {
-            Attempt::First => self.propose_queue(spec, Attempt::Second, no_wait, context),
-            // This time it did exist after the client asked, and has expired or been deleted since.
-            Attempt::Second => self.send_declare_ok(spec.name.clone(), 0, 0, no_wait, session),
-        }
-    }
-
-    fn propose_queue(&mut self, spec: Arc<QueueSpec>, attempt: Attempt, no_wait: bool, context: &mut Context<'_>) {
-        self.wait(Then::CountQueue(spec.clone(), attempt), no_wait);
-        self.propose(Change::DeclareQueue(spec), context);
-    }
-
-    pub(super) fn count_declared_queue(
-        &mut self,
-        spec: Arc<QueueSpec>,
-        attempt: Attempt,
-        no_wait: bool,
-        session: &mut Session,
-        context: &mut Context<'_>,
-    ) {
-        let Some(queue) = context.catalog.queue_named(session.vhost, &spec.name) else {
-            return self.declare_again(spec, attempt, no_wait, session, context);
-        };
-        self.wait(Then::DeclareOk(spec, Some(attempt)), no_wait);
-        self.ask(queue.id, QueueRequest::Inspect, context);
-    }
-
-    pub(super) fn send_declare_ok(
-        &mut self,
-        name: Arc<str>,
-        messages: u64,
-        consumers: usize,
-        no_wait: bool,
-        session: &mut Session,
-    ) {
-        if !no_wait {
-            let ok = QueueDeclareOk {
-                queue: &name,
-                message_count: clamp(messages),
-                consumer_count: clamp(consumers as u64),
-            };
-            session.output.send(self.id.number, ok);
-        }
-        self.last_queue = Some(name);
     }
 
     pub(super) fn purge_queue(

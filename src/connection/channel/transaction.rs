@@ -6,9 +6,9 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::confirms::Audience;
-use super::publish::{Envelope, Forwarder, Message};
+use super::forward::{Envelope, Forwarder, Message};
 use super::waiting::Then;
-use super::{Channel, Confirms, Context, Session};
+use super::{Channel, Confirms, Context, Session, Unmarked};
 use crate::amqp::method::{TxCommitOk, TxRollbackOk, TxSelectOk};
 use crate::amqp::{Exception, Method, ReplyCode};
 use crate::mail::Outcome;
@@ -75,7 +75,8 @@ impl Channel {
     pub(super) fn commit(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Exception> {
         let publishes = self.transaction.as_mut().ok_or_else(not_transactional)?.take_publishes(session, context);
         // Confirms cover the publishes, so no shard needs a mark for them.
-        let mut forwarder = Forwarder { channel: self.id, confirms: self.confirms.as_mut(), unmarked: &mut 0 };
+        let mut forwarder =
+            Forwarder { channel: self.id, confirms: self.confirms.as_mut(), unmarked: &mut Unmarked::default() };
         for Publish { record, queues, mandatory } in publishes {
             // A time to live counts from the commit.
             let mut record = Vec::from(record);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::closing::Seats;
+use super::declare::Attempt;
 use super::get::Getting;
-use super::topology::Attempt;
 use super::{Channel, Context, Fault, Session};
 use crate::amqp::method::{ChannelOpen, QueueDeleteOk, QueuePurgeOk};
 use crate::amqp::{Exception, Method, MethodId, ReplyCode};
@@ -24,6 +24,27 @@ pub(super) struct Waiting {
     pub for_confirms: bool,
     /// The first answer that says more than "done".
     answer: Answer,
+}
+
+/// The shards that have been sent something without an answer since they were last marked. Beyond
+/// 64 shards several share a bit, which costs only a needless mark.
+#[derive(Default)]
+pub(super) struct Unmarked(u64);
+
+impl Unmarked {
+    #[inline]
+    pub fn insert(&mut self, shard: ShardId) {
+        self.0 |= Self::bit(shard);
+    }
+
+    fn contains(&self, shard: ShardId) -> bool {
+        self.0 & Self::bit(shard) != 0
+    }
+
+    #[inline]
+    fn bit(shard: ShardId) -> u64 {
+        1 << (u32::from(shard.0) % u64::BITS)
+    }
 }
 
 /// What follows the last answer.
@@ -77,14 +98,16 @@ impl Channel {
     /// Waits until the shards have done all that the channel has sent them.
     pub(super) fn mark(&mut self, sync: bool, context: &mut Context<'_>) {
         let unmarked = std::mem::take(&mut self.unmarked);
-        for shard in ShardId::all(context.catalog.shards()).filter(|shard| unmarked >> (shard.0 % 64) & 1 != 0) {
+        for shard in ShardId::all(context.catalog.shards()).filter(|&shard| unmarked.contains(shard)) {
             self.request(shard, Command::Mark { channel: self.id, sync }, context);
         }
     }
 
     pub(super) fn wait_for_admission(&mut self) {
         self.wait(Then::OpenOk, false);
-        self.waiting.iter_mut().for_each(|waiting| (waiting.method, waiting.answers_missing) = (ChannelOpen::ID, 1));
+        if let Some(waiting) = &mut self.waiting {
+            (waiting.method, waiting.answers_missing) = (ChannelOpen::ID, 1);
+        }
     }
 
     pub(super) fn wait_for_confirms(&mut self) {
@@ -198,10 +221,11 @@ impl Channel {
                 self.finish_cancel(consumer, &tag, no_wait, session, context);
                 None
             }
-
             (Then::CommitAcks, _) => return self.commit_acks(session, context),
         };
-        reply.filter(|_| !no_wait).into_iter().for_each(|method| session.output.send(self.id.number, method));
+        if let Some(method) = reply.filter(|_| !no_wait) {
+            session.output.send(self.id.number, method);
+        }
         Ok(())
     }
 }
