@@ -1,10 +1,10 @@
 //! What the connections of one shard have in common.
 
 use std::collections::VecDeque;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use sha2::{Digest, Sha256};
 
 use super::Login;
 use super::hoard::Hoards;
@@ -33,6 +33,7 @@ pub struct Commons {
     pub(super) upkeep: Upkeep,
     /// Connections that wait for the shard, rather than for their own credit.
     pub(super) held: VecDeque<u32>,
+    /// Fresh names are a hash of these.
     secret: u128,
     names: u64,
 }
@@ -85,13 +86,9 @@ impl Commons {
 
     /// `prefix` and 22 characters that can't be guessed.
     pub(super) fn fresh_name(&mut self, prefix: &str) -> String {
-        let halves = [(); 2].map(|()| {
-            self.names += 1;
-            let mut hasher = DefaultHasher::new();
-            (self.secret, self.names).hash(&mut hasher);
-            hasher.finish().to_le_bytes()
-        });
-        format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(halves.as_flattened()))
+        self.names += 1;
+        let hash = Sha256::new_with_prefix(self.secret.to_le_bytes()).chain_update(self.names.to_le_bytes()).finalize();
+        format!("{prefix}{}", BASE64_URL_SAFE_NO_PAD.encode(&hash[..size_of::<u128>()]))
     }
 
     /// A name that puts its queue on the shard of the connection that asked for it.
