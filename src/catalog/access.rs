@@ -74,9 +74,9 @@ impl Permission {
             Right::Write => (&self.write, "write"),
             Right::Read => (&self.read, "read"),
         };
-        let resource = if resource.name.is_empty() { Resource { name: b"amq.default", ..resource } } else { resource };
+        let resource = resource.for_permissions();
         // The empty pattern is the customary way to grant nothing.
-        if !pattern.as_str().is_empty() && pattern.matches(&String::from_utf8_lossy(resource.name)) {
+        if !pattern.as_str().is_empty() && pattern.matches(&resource.name()) {
             return Ok(());
         }
         Err(ReplyCode::AccessRefused.because(format!("{right} access to {resource} refused for user '{}'", self.user)))

@@ -1,13 +1,12 @@
 //! Binding and unbinding. Each binding is known to both of its ends and to its source's matcher.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{
-    Applied, Bindings, Catalog, Definition, Effect, Exchange, ExchangeId, QueueEntry, VhostId, refuse_default_exchange,
-};
+use super::{Applied, Catalog, Definition, Effect, Exchange, ExchangeId, QueueEntry, VhostId, refuse_default_exchange};
 use crate::amqp::{Exception, TableBuf};
 use crate::model::{ConnectionId, QueueId};
 use crate::routing;
@@ -43,6 +42,8 @@ pub(super) struct Binding {
     /// In canonical form, so that equal bindings compare equal.
     arguments: TableBuf,
 }
+
+pub(super) type Bindings = BTreeSet<Arc<Binding>>;
 
 impl Catalog {
     /// The bindings that have the exchange as their source.

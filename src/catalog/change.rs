@@ -1,4 +1,5 @@
-//! The ways in which a catalog can change.
+//! The ways in which a catalog can change. A change is checked as it is applied, since others may
+//! have come between, and leaves what it means for shards and disk as [`Effect`]s.
 
 use std::sync::Arc;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     BindingSpec, Change, DEFAULT_VHOST, DestinationName, Effect, ExchangeSpec, GUEST, Permission, Policy, QueueSpec,
-    User, VhostSpec,
+    RESERVED_PREFIX, User, VhostSpec,
 };
 use crate::amqp::TableBuf;
 use crate::model::StoreId;
@@ -102,6 +102,7 @@ impl Definition {
     }
 
     /// What tells this definition from all others: an exchange or a queue is known by its name.
+    /// A key starts with the position of its kind's first variant, so no two kinds can share one.
     pub fn key(&self) -> Vec<u8> {
         match self {
             Self::Exchange { vhost, name, .. } | Self::DelayedExchange { vhost, name, .. } => {
@@ -155,7 +156,7 @@ impl Definition {
                 Change::RestoreDelayedExchange(spec, queue)
             }
             Self::Queue { vhost, name, id, auto_delete, arguments } => Change::DeclareQueue(Arc::new(QueueSpec {
-                server_named: name.starts_with("amq."),
+                server_named: name.starts_with(RESERVED_PREFIX),
                 vhost: vhost.into(),
                 name: name.into(),
                 durable: true,

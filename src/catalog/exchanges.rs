@@ -1,11 +1,12 @@
-//! Declaring and deleting exchanges.
+//! Declaring and deleting exchanges. An exchange takes its bindings with it, those from it and those
+//! to it, and a delayed one its hidden queue.
 
 use std::sync::Arc;
 
 use super::bindings::Destination;
 use super::equivalence::{check_argument, check_attribute, check_name_argument};
 use super::policies::ALTERNATE_EXCHANGE;
-use super::{Applied, Bindings, Catalog, Definition, Effect, QueueSpec, Resource, VhostId};
+use super::{Applied, Bindings, Catalog, Definition, Effect, QueueSpec, RESERVED_PREFIX, Resource, VhostId};
 use crate::amqp::{Exception, ReplyCode, TableBuf};
 use crate::model::{QueueId, StoreId};
 use crate::routing::{DELAYED_TYPE, ExchangeKind, Matcher};
@@ -56,7 +57,7 @@ pub struct Exchange {
 
 /// Whether the name is kept for the exchanges that every virtual host has.
 pub fn is_standard_exchange(name: &str) -> bool {
-    name.is_empty() || name.starts_with("amq.")
+    name.is_empty() || name.starts_with(RESERVED_PREFIX)
 }
 
 pub fn refuse_default_exchange(name: &str) -> Result<(), Exception> {

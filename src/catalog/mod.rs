@@ -18,11 +18,11 @@ mod password;
 mod pattern;
 mod policies;
 mod queues;
+mod resource;
 mod router;
 mod vhosts;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
@@ -30,7 +30,7 @@ use slab::Slab;
 
 pub use self::access::{ADMINISTRATOR, GUEST, Permission, Right, User};
 pub use self::arguments::{DEAD_LETTER_EXCHANGE, TYPE as QUEUE_TYPE};
-use self::bindings::Binding;
+use self::bindings::Bindings;
 pub use self::bindings::{BindingSpec, Destination, DestinationName};
 pub use self::change::{Applied, Change, Effect};
 pub use self::consuming::ConsumerArguments;
@@ -40,10 +40,11 @@ pub use self::password::Password;
 pub use self::pattern::Pattern;
 pub use self::policies::{ALTERNATE_EXCHANGE, ApplyTo, Policy};
 pub use self::queues::{QueueEntry, QueueSpec, REPLY_TO};
+use self::resource::RESERVED_PREFIX;
+pub use self::resource::Resource;
 pub use self::router::{BLIND_COPY_HEADER, COPY_HEADERS, Hop, Router, carbon_copies};
 use self::vhosts::Vhost;
 pub use self::vhosts::{DEFAULT_VHOST, Quotas, VhostId, VhostSpec};
-use crate::amqp::{Exception, ReplyCode};
 use crate::model::{ConnectionId, QueueId};
 
 /// Keyed by clients' text, hence with a keyed hash.
@@ -55,6 +56,7 @@ pub struct Catalog {
     shards: usize,
     /// Counts the starts of the broker, and so keeps new queues' ids apart from stored ones.
     run: u32,
+    /// In this run, which makes their ids.
     queues_created: u64,
     declared_queues: usize,
     footprint_bytes: usize,
@@ -111,43 +113,3 @@ impl Catalog {
         self.shards
     }
 }
-
-/// How refusals name a queue or an exchange.
-#[derive(Clone, Copy)]
-pub struct Resource<'a> {
-    kind: &'static str,
-    name: &'a [u8],
-    vhost: &'a str,
-}
-
-impl<'a> Resource<'a> {
-    pub fn queue(vhost: &'a str, name: &'a str) -> Self {
-        Self { kind: "queue", name: name.as_bytes(), vhost }
-    }
-
-    pub fn exchange(vhost: &'a str, name: &'a [u8]) -> Self {
-        Self { kind: "exchange", name, vhost }
-    }
-
-    pub fn not_found(self) -> Exception {
-        ReplyCode::NotFound.because(format!("no {self}"))
-    }
-
-    fn check_prefix(self) -> Result<(), Exception> {
-        if self.name.starts_with(b"amq.") {
-            let (kind, name) = (self.kind, String::from_utf8_lossy(self.name));
-            return Err(
-                ReplyCode::AccessRefused.because(format!("{kind} name '{name}' contains reserved prefix 'amq.*'"))
-            );
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Display for Resource<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} '{}' in vhost '{}'", self.kind, String::from_utf8_lossy(self.name), self.vhost)
-    }
-}
-
-type Bindings = BTreeSet<Arc<Binding>>;

@@ -1,4 +1,5 @@
-//! Declaring and deleting queues.
+//! Declaring and deleting queues. Here a queue is only its name, its arguments and its bindings: its
+//! shard has the messages, and hears of each change by an [`Effect`].
 
 use std::sync::Arc;
 
@@ -9,6 +10,9 @@ use crate::model::{ConnectionId, QueueId, QueueType, ShardId, StoreId};
 
 /// The name that clients consume for direct reply-to. Replies go to a queue named after it.
 pub const REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+/// A [`StoreId`] is the run that made the queue, above a count of the queues of that run.
+const RUN_SHIFT: u32 = 40;
 
 #[derive(Debug)]
 pub struct QueueSpec {
@@ -153,7 +157,7 @@ impl Catalog {
         self.footprint_bytes += self.queue_bytes(spec);
         let shard = ShardId::owner_of(&spec.vhost, &spec.name, self.shards);
         let id = QueueId { shard, slot: self.queues.vacant_key() as u32, generation: self.queues_created as u32 };
-        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << 40 | self.queues_created));
+        let store_id = spec.store_id.unwrap_or(StoreId(u64::from(self.run) << RUN_SHIFT | self.queues_created));
         effects.push(Effect::QueueCreated(id));
         let entry = QueueEntry { id, store_id, vhost, spec: spec.clone(), is_paused: false, incoming: Bindings::new() };
         self.queues.vacant_entry().insert(entry)

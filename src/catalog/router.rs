@@ -1,4 +1,5 @@
 //! From an exchange to the queues that a message reaches, through other exchanges and alternates.
+//! Each exchange is visited once, so loops end, and all the work counts towards one limit on steps.
 
 use hashbrown::HashSet;
 

@@ -14,6 +14,7 @@ impl ShardId {
         (0..shards).map(|index| Self(index as u8))
     }
 
+    /// The same in every run that has as many shards.
     pub fn owner_of(vhost: &str, queue: &str, shards: usize) -> Self {
         Self((xxh3_64_with_seed(queue.as_bytes(), xxh3_64(vhost.as_bytes())) % shards as u64) as u8)
     }

@@ -59,6 +59,7 @@ impl<const N: usize> Meter<N> {
     pub fn read(&mut self, now: Millis) -> Readings<N> {
         self.advance(now);
         let Sample { at, counts } = self.samples[0];
+        // The first messages of a new meter would otherwise make a huge rate.
         let seconds = (now - at).max(1_000) as f64 / 1e3;
         Readings(std::array::from_fn(|at| Reading {
             count: self.counts[at],
@@ -112,7 +113,7 @@ counters! {
 }
 
 counters! {
-    /// What a shard counts. The first ten happen on its connections.
+    /// What a shard counts. Messages count where their connection is, not where their queue is.
     ShardCounter {
         Received,
         /// Once for each queue that a message goes to.

@@ -1,19 +1,19 @@
 //! The vocabulary that all rooms share: ids, the stored form of a message, sets of sequence
-//! numbers, and a queue's settings.
+//! numbers, a queue's settings, and counters.
 
 mod ids;
 mod meter;
-mod reading;
 mod record;
 mod seq_set;
 mod settings;
+mod stream;
 
 pub use ids::{ChannelId, ConnectionId, ConsumerId, QueueId, Seat, ShardId, StoreId, first_of_lane, lane_of};
 pub use meter::{Meter, QueueCounter, Reading, Readings, ShardCounter};
-pub use reading::{StreamFilter, StreamReading, StreamStart};
 pub use record::{Content, DELAY_HEADER, Record, RecordHead, Records, Traits, delay_ms, parse_expiration};
 pub use seq_set::SeqSet;
 pub use settings::{DeadLetterRoute, DeathReason, DeliveryLimit, Overflow, QueueSettings, QueueType, Retry, Return};
+pub use stream::{StreamFilter, StreamReading, StreamStart};
 
 /// Milliseconds since the Unix epoch, on a clock that never steps while the broker runs.
 pub type Millis = u64;

@@ -7,6 +7,7 @@ use super::Millis;
 use crate::amqp::{PERSISTENT, Properties, Table, Value};
 use crate::limits::TTL_MAX_MS;
 
+// Offsets in the header.
 const LENGTH: usize = 0;
 const PROPERTIES_LENGTH: usize = 4;
 const HIDDEN_LENGTH: usize = 8;
@@ -17,10 +18,13 @@ const EXCHANGE_LENGTH: usize = 22;
 const KEY_LENGTH: usize = 23;
 const HEADER_BYTES: usize = 24;
 
+// Bits of the flags.
 const IS_PERSISTENT: u8 = 1;
 const EXPIRES: u8 = 2;
 
+/// The least time that consumers get to come to a message that waits behind others.
 const OFFER_MS: u64 = 10;
+
 pub const DELAY_HEADER: &str = "x-delay";
 
 /// What a queue needs to know of a message's properties.
@@ -143,7 +147,7 @@ impl<'a> Record<'a> {
         if self.traits().expires { self.properties().expiration.and_then(parse_expiration) } else { None }
     }
 
-    /// When its own time to live is over, if it waits behind others. Consumers get a moment to come to it.
+    /// When its own time to live is over, if it waits behind others.
     pub fn expires_at(self) -> Option<Millis> {
         // The time is rounded down, and nothing may expire early.
         self.ttl_ms().map(|ttl_ms| self.time().saturating_add(ttl_ms.max(OFFER_MS) + 1))

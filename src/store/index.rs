@@ -55,7 +55,7 @@ pub struct LaneState {
 }
 
 impl LaneState {
-    pub(super) fn empty(lane: usize) -> Self {
+    fn empty(lane: usize) -> Self {
         let first = first_of_lane(lane);
         Self { cursor: first, next: first, doubtful_below: first, unsettled: SeqSet::default() }
     }
@@ -77,6 +77,16 @@ pub struct QueueState {
     pub marks: Vec<(Range<u64>, Mark)>,
     /// Whether any message had a time to live of its own.
     pub expires: bool,
+}
+
+impl QueueState {
+    /// Adds empty lanes up to this one, if need be.
+    pub(super) fn lane_mut(&mut self, number: usize) -> &mut LaneState {
+        while self.lanes.len() <= number {
+            self.lanes.push(LaneState::empty(self.lanes.len()));
+        }
+        &mut self.lanes[number]
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -160,12 +170,14 @@ impl Index {
     fn add(&mut self, key: &[u8], value: &[u8]) -> Option<()> {
         let value = Self::verified(key, value)?;
         match decode(key)? {
-            Key::Folder => self.folder = Some(decode(value).filter(|folder: &Folder| folder.run < u32::MAX / 2)?),
-            Key::Log(shard) => drop(self.logs.insert(
-                shard,
-                decode(value).filter(|log: &LogState| log.first.shard == shard && log.first.is_sound())?,
-            )),
-            Key::Queue(queue) => drop(self.queues.insert(queue, decode(value).filter(QueueState::is_sound)?)),
+            Key::Folder => self.folder = Some(decode(value).filter(Folder::is_sound)?),
+            Key::Log(shard) => {
+                let is_sound = |log: &LogState| log.first.shard == shard && log.first.is_sound();
+                self.logs.insert(shard, decode(value).filter(is_sound)?);
+            }
+            Key::Queue(queue) => {
+                self.queues.insert(queue, decode(value).filter(QueueState::is_sound)?);
+            }
             Key::Segment(segment) => {
                 let is_sound = |table: &SegmentTable| {
                     table.iter().all(|(_, extent)| extent.segment == segment && extent.is_sound())

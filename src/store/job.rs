@@ -35,6 +35,7 @@ pub enum Done {
 }
 
 impl Job {
+    /// Each kind has a thread by this name, so that a slow job of one never delays another.
     pub const KINDS: [&str; 5] = ["log", "spill", "load", "define", "pick"];
 
     /// An index into [`Job::KINDS`].
@@ -42,9 +43,8 @@ impl Job {
         match self {
             Self::Commit(_) => 0,
             Self::Checkpoint(_) => 1,
-            Self::Load(_) => 2,
+            Self::Load(_) | Self::Pick(Pick { is_urgent: true, .. }) => 2,
             Self::Define(_) => 3,
-            Self::Pick(pick) if pick.is_urgent => 2,
             Self::Pick(_) => 4,
         }
     }
@@ -53,6 +53,7 @@ impl Job {
 /// Runs jobs, one after another, with buffers that it reuses.
 #[derive(Default)]
 pub struct Worker {
+    /// For writing, and for reading.
     buffers: [AlignedBuffer; 2],
 }
 

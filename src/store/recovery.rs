@@ -16,8 +16,8 @@ use super::replay::{QueueReplay, read_log};
 use super::segment::ExtentReader;
 use super::{
     AlignedBuffer, Block, Damage, Disk, Extent, FileId, FileName, Index, IndexChange, LaneState, Mark, QueueState,
+    Rewrite, Store, Tally,
 };
-use super::{Rewrite, Store, Tally};
 use crate::limits::EXTENT_BYTES;
 use crate::model::{Record, SeqSet, ShardId, StoreId, lane_of};
 
@@ -281,6 +281,7 @@ impl Recovery<'_> {
     }
 }
 
+/// Groups the blocks that only the log has into extents: each within one lane, and of the usual size.
 fn rewrites_of(queue: StoreId, state: &QueueState, blocks: Vec<Block>) -> Vec<Rewrite> {
     let lanes: Vec<Arc<LaneState>> = state.lanes.iter().cloned().map(Arc::new).collect();
     let mut rewrites: Vec<Rewrite> = Vec::new();

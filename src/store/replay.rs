@@ -13,8 +13,7 @@ use super::header::FILE_HEADER_BYTES;
 use super::index::{LogState, decode};
 use super::segment::BlockBuilder;
 use super::{
-    AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, LaneState, Mark, Purpose, QueueState,
-    Tally,
+    AlignedBuffer, BLOCK_BYTES, Block, Damage, Disk, Extent, FileId, FileName, Mark, Purpose, QueueState, Tally,
 };
 use crate::model::{Record, StoreId, first_of_lane, lane_of};
 
@@ -28,6 +27,7 @@ pub(super) fn read_log(
 ) -> io::Result<Vec<(Damage, Vec<u8>)>> {
     let mut damage = Vec::new();
     let mut buffers: [AlignedBuffer; 2] = Default::default();
+    // Shared by both files: a commit in the newer one vouches for the end of the older.
     let mut beyond_gap = Vec::new();
     for (id, buffer) in [log.first, FileId { serial: log.first.serial + 1, ..log.first }].into_iter().zip(&mut buffers)
     {
@@ -57,6 +57,7 @@ pub(super) fn read_log(
     Ok(damage)
 }
 
+/// One [`Damage`] for each queue that seems to have had messages in a gap.
 fn describe(file: FileName, marker: Marker, offset: usize, bytes: &[u8]) -> Vec<(Damage, Vec<u8>)> {
     let mut lost: BTreeMap<Option<StoreId>, u64> = BTreeMap::new();
     guess_queues(bytes, marker).into_iter().for_each(|queue| *lost.entry(Some(queue)).or_default() += 1);
@@ -139,14 +140,5 @@ impl QueueReplay {
         extents.retain(|extent| lanes[lane_of(extent.first)].any_live(extent.range()));
         self.state.marks.retain(|(range, _)| lanes[lane_of(range.start)].any_live(range.clone()));
         (self.state, live_blocks)
-    }
-}
-
-impl QueueState {
-    pub(super) fn lane_mut(&mut self, number: usize) -> &mut LaneState {
-        while self.lanes.len() <= number {
-            self.lanes.push(LaneState::empty(self.lanes.len()));
-        }
-        &mut self.lanes[number]
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::entry::{ENTRY_HEADER_BYTES, Entry, Kind};
-use super::index::decode;
+use super::index::{Folder, decode};
 use super::{Extent, FileId, LaneState, Mark, QueueState};
 use crate::model::{Record, first_of_lane, lane_of};
 
@@ -29,6 +29,12 @@ impl Entry<'_> {
             Kind::Mark => decode::<(u64, Mark)>(self.payload).is_some_and(|(count, _)| covers(count)),
             Kind::Commit => self.sequence <= at as u64,
         }
+    }
+}
+
+impl Folder {
+    pub(super) fn is_sound(&self) -> bool {
+        self.run < u32::MAX / 2
     }
 }
 

@@ -19,6 +19,7 @@ pub enum StreamStart {
     Offset(u64),
     Last,
     Time(Millis),
+    /// So many milliseconds ago.
     Age(u64),
 }
 
