@@ -12,25 +12,69 @@ const WORD_BITS: u64 = 64;
 /// Moving so many words to close a hole or make one costs about as much as finding the place.
 const FEW_WORDS: usize = 64;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 struct Word {
     index: u64,
     bits: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+impl Word {
+    #[inline(always)]
+    fn len(self) -> u64 {
+        self.bits.count_ones().into()
+    }
+
+    #[inline(always)]
+    fn first(self) -> u64 {
+        self.index * WORD_BITS + u64::from(self.bits.trailing_zeros())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "Vec<Stretch>")]
 pub struct SeqSet {
     /// Sorted by index. Some in the middle may be zero, until those are many.
-    #[serde(serialize_with = "serialize_words")]
     words: VecDeque<Word>,
     len: u64,
     /// At least as many as are zero.
-    #[serde(skip)]
     zeros: usize,
 }
 
-fn serialize_words<S: Serializer>(words: &VecDeque<Word>, output: S) -> Result<S::Ok, S::Error> {
-    words.iter().filter(|word| word.bits != 0).collect::<Vec<_>>().serialize(output)
+/// The stored form of equal words in a row. Every checkpoint stores a set whole, and it may have millions of members.
+#[derive(Serialize, Deserialize)]
+struct Stretch {
+    skipped_words: u64,
+    repeats: u8,
+    bits: [u8; 8],
+}
+
+impl Serialize for SeqSet {
+    fn serialize<S: Serializer>(&self, output: S) -> Result<S::Ok, S::Error> {
+        let (mut stretches, mut next) = (Vec::<Stretch>::new(), 0);
+        for word in self.words.iter().filter(|word| word.bits != 0) {
+            let (skipped_words, bits) = (word.index - next, word.bits.to_le_bytes());
+            match stretches.last_mut() {
+                Some(last) if skipped_words == 0 && last.bits == bits && last.repeats < u8::MAX => last.repeats += 1,
+                _ => stretches.push(Stretch { skipped_words, repeats: 0, bits }),
+            }
+            next = word.index + 1;
+        }
+        stretches.serialize(output)
+    }
+}
+
+impl TryFrom<Vec<Stretch>> for SeqSet {
+    type Error = &'static str;
+
+    fn try_from(stretches: Vec<Stretch>) -> Result<Self, Self::Error> {
+        let mut next: u64 = 0;
+        let set = Self::of_words(stretches.into_iter().flat_map(|Stretch { skipped_words, repeats, bits }| {
+            let first = next.saturating_add(skipped_words);
+            next = first.saturating_add(u64::from(repeats) + 1);
+            (first..next).map(move |index| Word { index, bits: u64::from_le_bytes(bits) })
+        }));
+        next.checked_mul(WORD_BITS).map(|_| set).ok_or("a set has members beyond 64 bits")
+    }
 }
 
 impl PartialEq for SeqSet {
@@ -54,12 +98,11 @@ impl SeqSet {
 
     #[inline]
     pub fn first(&self) -> Option<u64> {
-        self.words.front().map(|word| word.index * WORD_BITS + u64::from(word.bits.trailing_zeros()))
+        self.words.front().map(|word| word.first())
     }
 
     pub fn first_from(&self, from: u64) -> Option<u64> {
-        let word = self.words_in(from..u64::MAX).find(|word| word.bits != 0)?;
-        Some(word.index * WORD_BITS + u64::from(word.bits.trailing_zeros()))
+        self.words_in(from..u64::MAX).find(|word| word.bits != 0).map(Word::first)
     }
 
     #[inline]
@@ -79,18 +122,22 @@ impl SeqSet {
     }
 
     pub fn insert_all(&mut self, other: &Self) {
-        let follows = other.words.front().zip(self.words.back()).is_none_or(|(first, last)| first.index >= last.index);
-        if follows || other.words.len() < FEW_WORDS / 4 {
-            return other.words.iter().for_each(|&word| self.insert_word(self.position(word.index), word));
+        // Making a hole for each would take time in the product of both sizes.
+        let mut homeless = Vec::new();
+        for &word in other.words.iter().filter(|word| word.bits != 0) {
+            let at = self.position(word.index);
+            if other.words.len() < FEW_WORDS / 4 || self.words.get(at).is_none_or(|old| old.index == word.index) {
+                self.insert_word(at, word);
+            } else {
+                self.len += word.len();
+                homeless.push(word);
+            }
         }
-        // The words before `other` stay where they are: there may be millions.
-        let mut words: Vec<Word> = self.words.drain(self.position(other.words[0].index)..).collect();
-        self.len -= words.iter().map(|word| u64::from(word.bits.count_ones())).sum::<u64>();
-        words.extend(&other.words);
-        // A stable sort merges two sorted runs in one pass.
-        words.sort_by_key(|word| word.index);
-        for word in words.into_iter().filter(|word| word.bits != 0) {
-            self.insert_word(self.position(word.index), word);
+        if let Some(first) = homeless.first() {
+            homeless.extend(self.words.drain(self.position(first.index)..));
+            // A stable sort merges two sorted runs in one pass.
+            homeless.sort_by_key(|word| word.index);
+            self.words.extend(homeless);
         }
     }
 
@@ -135,26 +182,16 @@ impl SeqSet {
         before - self.len
     }
 
-    /// For a set that was read: whether it keeps its invariants, and has no member outside `range`.
-    pub fn is_sound_within(&self, range: Range<u64>) -> bool {
-        let Self { words, len, .. } = self;
-        words.iter().is_sorted_by(|left, right| left.index < right.index)
-            && words.iter().all(|word| word.bits != 0 && word.index <= range.end / WORD_BITS)
-            && words.iter().map(|word| u64::from(word.bits.count_ones())).sum::<u64>() == *len
-            && self.count_in(range) == *len
-    }
-
     pub fn count_in(&self, range: Range<u64>) -> u64 {
-        self.words_in(range).map(|word| u64::from(word.bits.count_ones())).sum()
+        self.words_in(range).map(Word::len).sum()
     }
 
     /// The first run of consecutive members within `range`.
     pub fn first_run_in(&self, range: Range<u64>) -> Option<Range<u64>> {
         let mut words = self.words_in(range).skip_while(|word| word.bits == 0);
         let word = words.next()?;
-        let skipped = word.bits.trailing_zeros();
-        let start = word.index * WORD_BITS + u64::from(skipped);
-        let mut end = start + u64::from((word.bits >> skipped).trailing_ones());
+        let start = word.first();
+        let mut end = start + u64::from((word.bits >> (start % WORD_BITS)).trailing_ones());
         for word in words {
             if word.index * WORD_BITS != end {
                 break;
@@ -189,8 +226,8 @@ impl SeqSet {
     }
 
     fn of_words(words: impl Iterator<Item = Word>) -> Self {
-        let words: VecDeque<Word> = words.filter(|word| word.bits != 0).collect();
-        Self { len: words.iter().map(|word| u64::from(word.bits.count_ones())).sum(), words, zeros: 0 }
+        let words: Vec<Word> = words.filter(|word| word.bits != 0).collect();
+        Self { len: words.iter().map(|word| word.len()).sum(), words: words.into(), zeros: 0 }
     }
 
     /// `at` is the word's position.
@@ -204,7 +241,7 @@ impl SeqSet {
             Some(_) => self.words.insert(at, new),
             None => self.words.push_back(new),
         }
-        self.len += u64::from(new.bits.count_ones());
+        self.len += new.len();
     }
 
     #[inline]
@@ -265,9 +302,22 @@ mod tests {
             assert!(set.words.len() <= 2 * plain.len());
             if number % 1_000 == 0 {
                 let stored: SeqSet = postcard::from_bytes(&postcard::to_stdvec(&set).unwrap()).unwrap();
-                assert!(stored.is_sound_within(0..1 << 20) && stored.runs().flatten().eq(plain.iter().copied()));
+                assert!(stored.len() == set.len() && stored.runs().flatten().eq(plain.iter().copied()));
             }
         }
+    }
+
+    #[test]
+    fn a_long_run_is_stored_in_few_bytes() {
+        let mut set = SeqSet::default();
+        set.insert(1 << 60..(1 << 60) + 10_000_000);
+        set.insert(5..700);
+        let stored = postcard::to_stdvec(&set).unwrap();
+        assert!(stored.len() < 8_000, "{} bytes", stored.len());
+        assert_eq!(postcard::from_bytes::<SeqSet>(&stored).unwrap(), set);
+
+        let beyond = vec![Stretch { skipped_words: u64::MAX / WORD_BITS, repeats: 1, bits: [1; 8] }];
+        assert!(SeqSet::try_from(beyond).is_err());
     }
 
     #[test]

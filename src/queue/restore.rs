@@ -1,8 +1,10 @@
 //! Taking over what the last run left of a queue. All that was unacknowledged is ready again.
 
+use std::ops::Range;
+
 use super::lane::Lane;
 use super::priority::REFUSED_LANE;
-use super::timetable::{Entry, Page};
+use super::timetable::{Entry, Sheaf};
 use super::{Context, Queue};
 use crate::model::{QueueType, lane_of};
 use crate::store::{Mark, RecoveredQueue};
@@ -34,8 +36,9 @@ impl Queue {
                 Mark::Due { purpose, due, note } => {
                     range.for_each(|sequence| self.restore_entry(purpose, Entry { due, sequence, note }))
                 }
-                Mark::Paged { purpose, due, record } => {
-                    self.restore_page(purpose, Page { due, first: range.start, end: range.end, record });
+                Mark::Paged { purpose, due, spread_ms, record, pages } => {
+                    let (Range { start: first, end }, last_due) = (range, due.saturating_add(spread_ms.into()));
+                    self.restore_sheaf(purpose, Sheaf { start: (due, first), last_due, first, end, record, pages });
                 }
             }
         }

@@ -12,7 +12,7 @@ use super::imminent::Imminent;
 use super::lane::Lane;
 use super::picks::Picks;
 use super::serve::{Interrupted, TurnBudget};
-use super::timetable::{Entry, Page, Timetable};
+use super::timetable::{Entry, Sheaf, Timetable};
 use super::{Context, Footprint, Queue};
 use crate::limits::LEAD_MS;
 use crate::mail::Parcel;
@@ -95,24 +95,24 @@ impl Queue {
         }
     }
 
-    pub(super) fn restore_page(&mut self, purpose: Purpose, page: Page) {
-        self.schedule().timetable(purpose).pages.insert(page);
-        self.page_lane().hold(page.record..page.record + 1);
+    pub(super) fn restore_sheaf(&mut self, purpose: Purpose, sheaf: Sheaf) {
+        self.schedule().timetable(purpose).sheaves.insert(sheaf);
+        self.page_lane().hold(sheaf.records());
     }
 
-    /// Follows the last `restore_page`. Recovery drops a page's mark if none of its messages is left.
+    /// Follows the last `restore_sheaf`. Recovery drops a sheaf's mark if none of its messages is left.
     pub(super) fn drop_unclaimed_pages(&mut self) {
         let number = self.page_lane_number();
         self.lanes.get_mut(number).map(Lane::purge);
     }
 
-    /// Drops the pages whose messages are all gone.
+    /// Drops the sheaves whose messages are all gone.
     pub(super) fn drop_dead_pages(&mut self) {
         let Some(schedule) = &mut self.schedule else { return };
-        let is_dead = |page: &Page| !self.lanes[lane_of(page.first)].has_live_in(page.span());
+        let is_dead = |sheaf: &Sheaf| !self.lanes[lane_of(sheaf.first)].has_live_in(sheaf.span());
         let timetables = schedule.timetables.iter_mut();
-        let dead: Vec<Page> = timetables.flat_map(|timetable| timetable.pages.extract_if(.., is_dead)).collect();
-        dead.into_iter().for_each(|page| self.drop_page(page));
+        let dead: Vec<Sheaf> = timetables.flat_map(|timetable| timetable.sheaves.extract_if(.., is_dead)).collect();
+        dead.into_iter().for_each(|sheaf| self.drop_pages(sheaf.records()));
     }
 
     /// Before a checkpoint.
@@ -161,33 +161,30 @@ impl Queue {
     /// Asks for the pages that are wanted next, and returns whether any was at hand.
     fn pour_pages(&mut self, purpose: Purpose, context: &mut Context<'_>) -> bool {
         let Some(schedule) = &mut self.schedule else { return false };
-        let pages = schedule.timetable(purpose).wanted_pages(context.now + LEAD_MS);
+        let wanted = schedule.timetable(purpose).wanted_pages(context.now + LEAD_MS);
         let loader = &mut context.loader(self.store_id);
-        schedule.picks.hurry(pages.iter().map(|page| page.record).collect(), &self.lanes, loader);
+        schedule.picks.hurry(wanted.iter().flat_map(|(_, records)| records.clone()).collect(), &self.lanes, loader);
         let mut has_poured = false;
-        for page in pages {
-            let decode = |record: Record<'_>, _: &_| postcard::from_bytes::<Vec<Entry>>(record.body()).ok();
-            let Ok(entries) = self.read_once(page.record, context, decode) else { continue };
-            let timetable = self.schedule().timetable(purpose);
-            timetable.pages.remove(&page);
-            match entries.flatten() {
-                Some(entries) => entries.into_iter().for_each(|entry| timetable.insert(entry)),
-                // Its messages must not wait for ever. A delayed one says itself when it is due.
-                None if (purpose == Purpose::Retry) != (self.settings.kind == QueueType::Delay) => {
-                    self.lanes[lane_of(page.first)].end_wait(page.span());
+        for (mut sheaf, records) in wanted {
+            for record in records {
+                let decode = |record: Record<'_>, _: &_| postcard::from_bytes::<Vec<Entry>>(record.body()).ok();
+                let Ok(entries) = self.read_once(record, context, decode).map(Option::flatten) else { break };
+                // The messages of a lost page must not wait for ever. A delayed one says itself when it is due.
+                if entries.is_none() && (purpose == Purpose::Retry) != (self.settings.kind == QueueType::Delay) {
+                    self.lanes[lane_of(sheaf.first)].end_wait(sheaf.span());
                     self.regroup();
                 }
-                None => {}
+                sheaf = self.schedule().timetable(purpose).pour(sheaf, &entries.unwrap_or_default());
+                self.drop_pages(record..record + 1);
+                has_poured = true;
             }
-            self.drop_page(page);
-            has_poured = true;
         }
         has_poured
     }
 
-    fn drop_page(&mut self, page: Page) {
-        self.schedule().picks.forget(page.record);
-        self.page_lane().settle(page.record..page.record + 1);
+    fn drop_pages(&mut self, records: Range<u64>) {
+        self.schedule().picks.forget_all(records.clone());
+        self.page_lane().settle(records);
         self.changed = true;
     }
 

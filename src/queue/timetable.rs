@@ -1,9 +1,9 @@
 //! The time index: which of a queue's messages is due when.
 //!
-//! New entries lie *loose* in a heap. When those are many, the later ones are sorted into *pages*,
-//! which go to disk and leave only a line here. A page is poured back into the heap when its time
-//! comes near. Where pages overlap in time the heap overflows again, into pages that overlap less:
-//! that is all the merging there is.
+//! New entries lie *loose* in a heap. When those are many, the later ones are sorted into a *sheaf* of
+//! *pages*, which go to disk and leave only one line here. A page is poured back into the heap when its
+//! time comes near. Where sheaves overlap in time the heap overflows again, into sheaves that overlap
+//! less: that is all the merging there is.
 //!
 //! An entry is never withdrawn. Whoever takes one checks whether its message still cares.
 
@@ -18,7 +18,7 @@ use crate::store::{Mark, Purpose};
 
 /// About one block of the disk.
 const PAGE_ENTRIES: usize = 256;
-/// Sorting this many takes two milliseconds.
+/// Sorting this many takes two milliseconds. It is also the most that a sheaf has.
 const LOOSE_MAX: usize = 128 * PAGE_ENTRIES;
 /// Pages that are read at a time, and entries that stay loose if they are due soon.
 const BATCH_PAGES: usize = 32;
@@ -35,38 +35,60 @@ pub(super) struct Entry {
     pub note: u32,
 }
 
-/// Sorts before all of its entries.
+/// Pages of entries in order, at least one. Sorts before all of its entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Page {
-    pub due: Millis,
+pub(super) struct Sheaf {
+    /// No entry comes before this time and number.
+    pub start: (Millis, u64),
+    pub last_due: Millis,
     /// Its entries' messages lie between these.
     pub first: u64,
     pub end: u64,
-    /// The record that has the entries.
+    /// The pages are records in a row.
     pub record: u64,
+    pub pages: u8,
 }
 
-impl Page {
-    /// Of entries in order, at least one.
-    pub fn of(entries: &[Entry], record: u64) -> Self {
+impl Sheaf {
+    /// `store` takes each page, and returns its record.
+    fn bind(entries: &[Entry], store: impl FnMut(&[Entry]) -> u64) -> Self {
+        let records: Vec<u64> = entries.chunks(PAGE_ENTRIES).map(store).collect();
         let sequences = || entries.iter().map(|entry| entry.sequence);
-        let (first, last) = (sequences().fold(u64::MAX, u64::min), sequences().fold(0, u64::max));
-        Self { due: entries[0].due, first, end: last + 1, record }
+        Self {
+            start: (entries[0].due, entries[0].sequence),
+            last_due: entries[entries.len() - 1].due,
+            first: sequences().fold(u64::MAX, u64::min),
+            end: sequences().fold(0, u64::max) + 1,
+            record: records[0],
+            pages: records.len() as u8,
+        }
     }
 
     pub fn span(self) -> Range<u64> {
         self.first..self.end
     }
 
-    fn may_precede(self, entry: Entry) -> bool {
-        (self.due, self.first) <= (entry.due, entry.sequence)
+    pub fn records(self) -> Range<u64> {
+        self.record..self.record + u64::from(self.pages)
+    }
+
+    fn mark(self, purpose: Purpose) -> (Range<u64>, Mark) {
+        let Self { start: (due, _), record, pages, .. } = self;
+        let spread_ms = self.last_due.saturating_sub(due).try_into().unwrap_or(u32::MAX);
+        (self.span(), Mark::Paged { purpose, due, spread_ms, record, pages })
+    }
+
+    /// When each page would start if the entries were evenly spread.
+    fn likely_starts(self) -> impl Iterator<Item = Millis> {
+        let step_ms = self.last_due.saturating_sub(self.start.0) / u64::from(self.pages);
+        (0..self.pages.into()).map(move |page: u64| self.start.0 + page * step_ms)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Timetable {
     loose: BinaryHeap<Reverse<Entry>>,
-    pub pages: BTreeSet<Page>,
+    pub sheaves: BTreeSet<Sheaf>,
 }
 
 impl Timetable {
@@ -92,16 +114,33 @@ impl Timetable {
         self.loose.peek().is_none_or(|first| first.0 >= entry) && !self.pages_may_precede(entry)
     }
 
-    /// When the first loose entry is due, and the first page.
+    /// When the first loose entry is due, and the first sheaf.
     pub fn next_times(&self) -> impl Iterator<Item = Millis> {
-        self.loose.peek().map(|first| first.0.due).into_iter().chain(self.pages.first().map(|page| page.due))
+        self.loose.peek().map(|first| first.0.due).into_iter().chain(self.sheaves.first().map(|sheaf| sheaf.start.0))
     }
 
-    /// The pages to pour next, of those that start by `horizon`.
-    pub fn wanted_pages(&self, horizon: Millis) -> Vec<Page> {
+    /// The pages to pour next, by sheaf, of those that may start by `horizon`.
+    pub fn wanted_pages(&self, horizon: Millis) -> Vec<(Sheaf, Range<u64>)> {
         let has_enough = self.loose.len() >= 2 * BATCH_ENTRIES && self.first().is_some();
-        let near = self.pages.iter().take_while(|page| page.due <= horizon);
-        near.take(if has_enough { 0 } else { BATCH_PAGES }).copied().collect()
+        let near = self.sheaves.iter().take_while(|sheaf| sheaf.start.0 <= horizon && !has_enough).take(BATCH_PAGES);
+        let mut wanted: Vec<_> = near.map(|&sheaf| (sheaf, sheaf.record..sheaf.record)).collect();
+        let pages = wanted.iter().enumerate().flat_map(|(at, (sheaf, _))| {
+            sheaf.likely_starts().take(BATCH_PAGES).take_while(|&due| due <= horizon).map(move |due| (due, at))
+        });
+        let mut pages: Vec<(Millis, usize)> = pages.collect();
+        pages.sort_unstable();
+        pages.into_iter().take(BATCH_PAGES).for_each(|(_, at)| wanted[at].1.end += 1);
+        wanted
+    }
+
+    /// Takes the first page off a sheaf, with the entries that it had. Returns what is left.
+    pub fn pour(&mut self, sheaf: Sheaf, entries: &[Entry]) -> Sheaf {
+        entries.iter().for_each(|&entry| self.insert(entry));
+        let start = entries.last().map_or(sheaf.start, |last| (last.due, last.sequence.saturating_add(1)));
+        let rest = Sheaf { start, record: sheaf.record + 1, pages: sheaf.pages - 1, ..sheaf };
+        self.sheaves.remove(&sheaf);
+        self.sheaves.extend((rest.pages > 0).then_some(rest));
+        rest
     }
 
     pub fn retain(&mut self, keep: impl Fn(u64) -> bool) {
@@ -124,7 +163,7 @@ impl Timetable {
         self.loose.len() >= if at_checkpoint { LOOSE_AT_REST } else { LOOSE_MAX }
     }
 
-    /// Gives up its loose entries, a page of one lane at a time, but for the first of those due by `horizon`.
+    /// Gives up its loose entries, a sheaf of one lane at a time, but for the first of those due by `horizon`.
     pub fn page_out(&mut self, horizon: Millis, mut store: impl FnMut(&[Entry]) -> u64) {
         let mut entries: Vec<Entry> = std::mem::take(&mut self.loose).into_iter().map(|entry| entry.0).collect();
         entries.sort_unstable();
@@ -132,20 +171,17 @@ impl Timetable {
         self.loose.extend(entries.drain(..kept).map(Reverse));
         entries.sort_by_key(|entry| lane_of(entry.sequence));
         let lanes = entries.chunk_by(|left, right| lane_of(left.sequence) == lane_of(right.sequence));
-        self.pages.extend(lanes.flat_map(|lane| lane.chunks(PAGE_ENTRIES)).map(|page| Page::of(page, store(page))));
+        self.sheaves.extend(lanes.flat_map(|lane| lane.chunks(LOOSE_MAX)).map(|sheaf| Sheaf::bind(sheaf, &mut store)));
     }
 
     pub fn marks(&self, purpose: Purpose) -> impl Iterator<Item = (Range<u64>, Mark)> {
-        let pages = self
-            .pages
-            .iter()
-            .map(move |page| (page.span(), Mark::Paged { purpose, due: page.due, record: page.record }));
-        self.loose.iter().map(move |entry| entry.0.mark(purpose)).chain(pages)
+        let sheaves = self.sheaves.iter().map(move |sheaf| sheaf.mark(purpose));
+        self.loose.iter().map(move |entry| entry.0.mark(purpose)).chain(sheaves)
     }
 
     #[inline]
     fn pages_may_precede(&self, entry: Entry) -> bool {
-        self.pages.first().is_some_and(|page| page.may_precede(entry))
+        self.sheaves.first().is_some_and(|sheaf| sheaf.start <= (entry.due, entry.sequence))
     }
 }
 
@@ -197,9 +233,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn overlapping_pages_come_back_in_order_with_few_rewrites() {
-        const COUNT: usize = 8 * LOOSE_MAX;
+    fn pages_come_back_in_order_with_few_rewrites() {
         let mut random = fastrand::Rng::with_seed(1);
+        assert!(writes_of_each_entry(true, |_| random.u64(1..2_000)) < 4.0);
+        assert!(writes_of_each_entry(false, |_| random.u64(1..2_000)) < 1.5);
+        assert_eq!(writes_of_each_entry(false, |sequence| 1 + sequence / 100), 1.0);
+        assert_eq!(writes_of_each_entry(false, |_| 1), 1.0);
+    }
+
+    fn writes_of_each_entry(has_checkpoints: bool, mut due: impl FnMut(u64) -> Millis) -> f64 {
+        const COUNT: usize = 8 * LOOSE_MAX;
         let (mut timetable, mut disk, mut expected) = (Timetable::default(), Vec::<Vec<Entry>>::new(), Vec::new());
         let tidy = |timetable: &mut Timetable, disk: &mut Vec<Vec<Entry>>, at_checkpoint, horizon| {
             if timetable.is_crowded(at_checkpoint) {
@@ -210,17 +253,17 @@ mod tests {
             }
         };
         for sequence in 0..COUNT as u64 {
-            expected.push(Entry { due: random.u64(1..2_000), sequence, note: 0 });
+            expected.push(Entry { due: due(sequence), sequence, note: 0 });
             timetable.insert(expected[sequence as usize]);
-            tidy(&mut timetable, &mut disk, true, 0);
+            tidy(&mut timetable, &mut disk, has_checkpoints, 0);
         }
+        assert!(has_checkpoints || timetable.marks(Purpose::Leave).count() == COUNT / LOOSE_MAX);
         expected.sort_unstable();
 
         for entry in expected {
             while timetable.first().is_none() {
-                for page in timetable.wanted_pages(Millis::MAX) {
-                    timetable.pages.remove(&page);
-                    disk[page.record as usize].iter().for_each(|&entry| timetable.insert(entry));
+                for (sheaf, records) in timetable.wanted_pages(Millis::MAX) {
+                    records.fold(sheaf, |sheaf, record| timetable.pour(sheaf, &disk[record as usize]));
                 }
                 tidy(&mut timetable, &mut disk, false, Millis::MAX);
             }
@@ -228,6 +271,6 @@ mod tests {
             timetable.pop();
         }
         assert_eq!(timetable.next_times().count(), 0);
-        assert!(disk.len() * PAGE_ENTRIES < 4 * COUNT, "{} pages were written", disk.len());
+        (disk.len() * PAGE_ENTRIES) as f64 / COUNT as f64
     }
 }

@@ -27,8 +27,9 @@ pub enum Mark {
     Waiting,
     /// An entry of a timetable for each.
     Due { purpose: Purpose, due: Millis, note: u32 },
-    /// A page of a timetable, from this time on, has entries for some of them.
-    Paged { purpose: Purpose, due: Millis, record: u64 },
+    /// So many pages of a timetable, from `record` on, have entries for some of them: none before `due`,
+    /// and the last about `spread_ms` later.
+    Paged { purpose: Purpose, due: Millis, spread_ms: u32, record: u64, pages: u8 },
     /// Not every number here has a stored message.
     Gaps,
 }

@@ -26,7 +26,9 @@ impl Entry<'_> {
             Kind::Message | Kind::Spilled => {
                 covers(1) && Record::checked(self.payload).is_some_and(|record| record.time() < COUNT_MAX)
             }
-            Kind::Mark => decode::<(u64, Mark)>(self.payload).is_some_and(|(count, _)| covers(count)),
+            Kind::Mark => {
+                decode::<(u64, Mark)>(self.payload).is_some_and(|(count, mark)| covers(count) && mark.is_sound())
+            }
             Kind::Commit => self.sequence <= at as u64,
         }
     }
@@ -35,6 +37,13 @@ impl Entry<'_> {
 impl Folder {
     pub(super) fn is_sound(&self) -> bool {
         self.run < u32::MAX / 2
+    }
+}
+
+impl Mark {
+    fn is_sound(self) -> bool {
+        let Self::Paged { record, pages, .. } = self else { return true };
+        pages > 0 && is_in_one_lane(&(record..record.saturating_add(pages.into())))
     }
 }
 
@@ -59,7 +68,7 @@ impl LaneState {
         let Self { cursor, next, ref unsettled, .. } = *self;
         lane_of(cursor) == lane
             && is_in_one_lane(&(cursor..next))
-            && unsettled.is_sound_within(first_of_lane(lane)..cursor)
+            && unsettled.count_in(first_of_lane(lane)..cursor) == unsettled.len()
     }
 }
 
@@ -67,6 +76,6 @@ impl QueueState {
     pub(super) fn is_sound(&self) -> bool {
         let is_known = |sequence| lane_of(sequence) < self.lanes.len();
         self.lanes.iter().enumerate().all(|(number, lane)| lane.is_sound(number))
-            && self.marks.iter().all(|(range, _)| is_in_one_lane(range) && is_known(range.start))
+            && self.marks.iter().all(|(range, mark)| is_in_one_lane(range) && is_known(range.start) && mark.is_sound())
     }
 }
