@@ -3,24 +3,34 @@
 //! The queue holds on to each, outside its length limit, until every target has stored it. So a
 //! crash may duplicate a dead letter, but can't lose it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
+
+use slab::Slab;
 
 use super::{Context, DeadLetter, Queue};
 use crate::limits::DEAD_LETTER_WINDOW_BYTES;
 use crate::model::{DeathReason, DeliveryLimit, QueueSettings, Record};
 use crate::store::Mark;
 
+/// Room for so many is kept after a burst.
+const SENT_AT_REST: usize = 16;
+
 #[derive(Default)]
 pub(super) struct DeadLetters {
     /// In the order of their deaths.
     waiting: VecDeque<(Range<u64>, DeathReason)>,
-    sent: BTreeMap<u64, Sent>,
+    sent: Slab<Sent>,
     sent_bytes: usize,
     lost: u64,
 }
 
+/// Names a letter that is on its way.
+#[derive(Clone, Copy)]
+pub struct Ticket(usize);
+
 struct Sent {
+    sequence: u64,
     reason: DeathReason,
     bytes: usize,
     /// Targets that haven't stored it yet.
@@ -29,8 +39,10 @@ struct Sent {
 
 impl DeadLetters {
     pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
-        let sent = self.sent.iter().map(|(&sequence, sent)| (sequence..sequence + 1, sent.reason));
-        sent.chain(self.waiting.iter().cloned()).map(|(range, reason)| (range, Mark::Dead(reason)))
+        let mut sent: Vec<_> =
+            self.sent.iter().map(|(_, sent)| (sent.sequence..sent.sequence + 1, sent.reason)).collect();
+        sent.sort_unstable_by_key(|(range, _)| range.start);
+        sent.into_iter().chain(self.waiting.iter().cloned()).map(|(range, reason)| (range, Mark::Dead(reason)))
     }
 
     /// The next one to send, if the window has room.
@@ -76,7 +88,7 @@ impl Queue {
         self.dead_letters.as_ref().is_some_and(|letters| !letters.waiting.is_empty())
     }
 
-    /// The next dead letter, to be followed by [`Queue::handle_dead_letter_routed`]. In a `crowded`
+    /// The next dead letter, to be followed by word that it was sent or is unroutable. In a `crowded`
     /// shard a queue has only one on its way at a time.
     pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
         while self.settings.dead_letter.is_none() {
@@ -108,19 +120,16 @@ impl Queue {
         }
     }
 
-    /// Returns whether the message is lost for want of a target.
-    pub fn handle_dead_letter_routed(
-        &mut self,
-        letter: &DeadLetter,
-        targets: usize,
-        context: &mut Context<'_>,
-    ) -> bool {
-        let (sequence, reason, bytes) = (letter.sequence, letter.reason, letter.record.len());
-        if let Some(letters) = self.dead_letters.as_mut().filter(|_| targets > 0) {
-            letters.sent.insert(sequence, Sent { reason, bytes, targets });
-            letters.sent_bytes += bytes;
-            return false;
-        }
+    /// The letter is on its way to so many queues, at least one.
+    pub fn handle_dead_letter_sent(&mut self, letter: &DeadLetter, targets: usize) -> Ticket {
+        let (letters, bytes) = (self.dead_letters.get_or_insert_default(), letter.record.len());
+        letters.sent_bytes += bytes;
+        Ticket(letters.sent.insert(Sent { sequence: letter.sequence, reason: letter.reason, bytes, targets }))
+    }
+
+    /// The letter has no target. Returns whether its message is lost for that.
+    pub fn handle_dead_letter_unroutable(&mut self, letter: &DeadLetter, context: &mut Context<'_>) -> bool {
+        let DeadLetter { sequence, reason, .. } = *letter;
         let spared = self.may_spare(reason);
         if spared {
             self.spare(sequence, context)
@@ -141,13 +150,15 @@ impl Queue {
     }
 
     /// One of a dead letter's targets has stored it.
-    pub fn handle_dead_letter_stored(&mut self, sequence: u64, context: &mut Context<'_>) {
-        let Some(letters) = &mut self.dead_letters else { return };
-        let Some(sent) = letters.sent.get_mut(&sequence) else { return };
-        sent.targets -= 1;
-        if sent.targets == 0 {
-            letters.sent_bytes -= sent.bytes;
-            letters.sent.remove(&sequence);
+    pub fn handle_dead_letter_stored(&mut self, Ticket(key): Ticket, context: &mut Context<'_>) {
+        let letters = self.dead_letters.as_mut().expect("a ticket comes from this queue");
+        letters.sent[key].targets -= 1;
+        if letters.sent[key].targets == 0 {
+            let Sent { sequence, bytes, .. } = letters.sent.remove(key);
+            letters.sent_bytes -= bytes;
+            if letters.sent.is_empty() && letters.waiting.is_empty() && letters.sent.capacity() > SENT_AT_REST {
+                letters.sent = Slab::new();
+            }
             self.discard(sequence..sequence + 1, context);
         }
     }

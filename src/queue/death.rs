@@ -84,10 +84,6 @@ impl DeadLetter {
         Self { sequence, reason: DeathReason::Due, record: record.into_boxed_slice().into() }
     }
 
-    pub fn sequence(&self) -> u64 {
-        self.sequence
-    }
-
     pub fn reason(&self) -> DeathReason {
         self.reason
     }

@@ -7,18 +7,50 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 
 use super::timetable::Entry;
 use crate::limits::SHARE_BYTES;
 use crate::model::Millis;
 
+/// Where in its moment's buffers a copy is.
+struct Spot {
+    buffer: u32,
+    bytes: Range<u32>,
+}
+
 #[derive(Default)]
 struct Moment {
-    entries: VecDeque<(Entry, Option<Bytes>)>,
-    /// What is left of the last buffer for copies, and how large that was.
-    room: BytesMut,
-    buffer_bytes: usize,
+    entries: VecDeque<(Entry, Option<Spot>)>,
+    sealed: Vec<Bytes>,
+    /// Follows the sealed ones. Counting a reference to it would have to wait until each copy had reached memory.
+    open: Vec<u8>,
+}
+
+impl Moment {
+    fn keep(&mut self, record: &[u8]) -> Spot {
+        if self.open.capacity() - self.open.len() < record.len() {
+            let capacity = (2 * self.open.capacity()).min(SHARE_BYTES).max(record.len());
+            self.seal();
+            self.open = Vec::with_capacity(capacity);
+        }
+        let start = self.open.len() as u32;
+        self.open.extend_from_slice(record);
+        Spot { buffer: self.sealed.len() as u32, bytes: start..self.open.len() as u32 }
+    }
+
+    fn share(&mut self, Spot { buffer, bytes }: Spot) -> Bytes {
+        if buffer as usize == self.sealed.len() {
+            self.seal();
+        }
+        self.sealed[buffer as usize].slice(bytes.start as usize..bytes.end as usize)
+    }
+
+    fn seal(&mut self) {
+        if !self.open.is_empty() {
+            self.sealed.push(std::mem::take(&mut self.open).into());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -46,19 +78,12 @@ impl Imminent {
 
     pub fn insert(&mut self, entry: Entry, record: Option<&[u8]>) {
         let moment = self.moments.entry(entry.due).or_default();
-        let copy = record.map(|record| {
-            if moment.room.capacity() < record.len() {
-                moment.buffer_bytes = (2 * moment.buffer_bytes).min(SHARE_BYTES).max(record.len());
-                moment.room = BytesMut::with_capacity(moment.buffer_bytes);
-            }
-            moment.room.extend_from_slice(record);
-            moment.room.split().freeze()
-        });
+        let spot = record.map(|record| moment.keep(record));
         let entries = &mut moment.entries;
         let is_last = entries.back().is_none_or(|last| last.0 <= entry);
         entries.insert(
             if is_last { entries.len() } else { entries.partition_point(|other| other.0 <= entry) },
-            (entry, copy),
+            (entry, spot),
         );
         self.len += 1;
         self.bytes += record.map_or(0, <[u8]>::len);
@@ -68,8 +93,10 @@ impl Imminent {
     pub fn pop(&mut self, is_sent: bool) {
         let Some(mut first) = self.moments.first_entry() else { return };
         match first.get_mut().entries.pop_front() {
-            Some((entry, Some(copy))) if is_sent => self.unsent.push_back((entry.sequence, copy)),
-            Some((_, Some(copy))) => self.bytes -= copy.len(),
+            Some((entry, Some(spot))) if is_sent => {
+                self.unsent.push_back((entry.sequence, first.get_mut().share(spot)))
+            }
+            Some((_, Some(spot))) => self.bytes -= spot.bytes.len(),
             _ => {}
         }
         self.len -= 1;

@@ -40,6 +40,7 @@ use smallvec::SmallVec;
 pub use self::browse::{Glimpse, Page};
 use self::consumers::{Consumers, Sharing};
 use self::dead_letters::DeadLetters;
+pub use self::dead_letters::Ticket;
 pub use self::death::DeadLetter;
 use self::delivery_counts::DeliveryCounts;
 use self::expiry::Expiry;

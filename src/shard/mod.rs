@@ -217,6 +217,7 @@ impl Shard {
     /// Does a bounded amount of the work that the inputs so far have made possible.
     pub fn run(&mut self) {
         self.queues.start_turn();
+        self.transfers.start_turn();
         while let Some(timer) = self.services.timers.poll_due(self.services.now) {
             match timer {
                 Timer::Connection(slot) => self.handle_connection_timer(slot),

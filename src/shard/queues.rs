@@ -248,7 +248,6 @@ impl Shard {
     }
 
     pub(super) fn serve_queues(&mut self) {
-        self.transfers.shares.start_round();
         let mut active = std::mem::take(&mut self.queues.active);
         active.drain(..).for_each(|berth| self.serve_queue(berth));
         active.append(&mut self.queues.active);

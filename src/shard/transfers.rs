@@ -1,7 +1,8 @@
 //! From queue to queue. A dead letter is published to each of its targets with a receipt. Once a
 //! target has refused one, all letters for it line up, and are offered in order after a growing pause.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::btree_map::Entry::Occupied;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use bytes::Bytes;
 use smallvec::SmallVec;
@@ -12,17 +13,17 @@ use crate::catalog::QueueSpec;
 use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS};
 use crate::mail::{Origin, Outbox, Receipt};
 use crate::model::{DeathReason, NEVER, QueueId, Record, ShardCounter};
-use crate::queue::DeadLetter;
+use crate::queue::{DeadLetter, Ticket};
 
-/// Letters that a shard's queues route in one round of a turn, and the least for each queue.
-/// Those with no target take none of a queue's window.
-const LETTERS_PER_ROUND: usize = 96;
+/// Letters that a shard's queues route in one turn, and the least for a queue each time that it is served.
+/// Windows alone don't bound that: letters go round rings of queues, and those with no target take none.
+const LETTERS_PER_TURN: usize = 768;
 const LETTERS_EACH_MIN: usize = 8;
 
 /// One dead letter on its way to one queue.
 struct Transfer {
     source: Berth,
-    sequence: u64,
+    ticket: Ticket,
     target: QueueId,
     record: Bytes,
     /// Whether it was last sent from its target's line.
@@ -43,33 +44,15 @@ struct Line {
 
 #[derive(Default)]
 pub(super) struct Transfers {
-    by_tag: HashMap<u64, Transfer, ahash::RandomState>,
+    /// Tags come and go in order, which would scatter over a hash table.
+    by_tag: BTreeMap<u64, Transfer>,
     lines: HashMap<QueueId, Line, ahash::RandomState>,
     next_tag: u64,
     bytes: usize,
     /// Those that await a verdict, rather than a retry.
     pub unanswered: usize,
     targets: Vec<QueueId>,
-    pub shares: Shares,
-}
-
-/// Divides a round's letters among as many queues as had some in the round before.
-#[derive(Default)]
-pub(super) struct Shares {
-    senders_before: usize,
-    senders: usize,
-}
-
-impl Shares {
-    #[inline]
-    pub fn start_round(&mut self) {
-        self.senders_before = std::mem::take(&mut self.senders);
-    }
-
-    fn take(&mut self) -> usize {
-        self.senders += 1;
-        (LETTERS_PER_ROUND / self.senders_before.max(self.senders)).max(LETTERS_EACH_MIN)
-    }
+    letters_left: usize,
 }
 
 impl Transfer {
@@ -89,24 +72,33 @@ impl Transfers {
         self.by_tag.len()
     }
 
+    pub fn start_turn(&mut self) {
+        self.letters_left = LETTERS_PER_TURN;
+    }
+
     /// Returns whether the queue should be served again in the next turn.
     pub fn send_dead_letters(&mut self, source: Berth, entry: &mut Entry, services: &mut Services) -> bool {
         let mut sent_any = false;
-        for _ in 0..self.shares.take() {
+        // Half, so that the queues after it get some too.
+        for _ in 0..(self.letters_left / 2).max(LETTERS_EACH_MIN) {
             let crowded = self.bytes > services.commons.budget.transit_bytes;
             let Some(letter) = entry.queue.poll_dead_letter(&entry.spec.name, crowded, &mut services.for_queue())
             else {
                 break;
             };
             sent_any = true;
+            self.letters_left = self.letters_left.saturating_sub(1);
             self.route(&letter, entry, services);
-            if entry.queue.handle_dead_letter_routed(&letter, self.targets.len(), &mut services.for_queue()) {
-                report_lost(&letter, entry, services);
+            if self.targets.is_empty() {
+                if entry.queue.handle_dead_letter_unroutable(&letter, &mut services.for_queue()) {
+                    report_lost(&letter, entry, services);
+                }
+                continue;
             }
+            let ticket = entry.queue.handle_dead_letter_sent(&letter, self.targets.len());
             // The last target takes the record itself: sharing it costs an allocation.
-            let (sequence, records) = (letter.sequence(), std::iter::repeat_n(letter.record, self.targets.len()));
-            for (&target, record) in self.targets.iter().zip(records) {
-                let transfer = Transfer { source, sequence, target, record, is_retry: false };
+            for (&target, record) in self.targets.iter().zip(std::iter::repeat_n(letter.record, self.targets.len())) {
+                let transfer = Transfer { source, ticket, target, record, is_retry: false };
                 if let Some(line) = self.lines.get_mut(&target) {
                     line.tags.insert(self.next_tag);
                 } else {
@@ -162,12 +154,12 @@ impl Shard {
     pub(super) fn handle_transferred(&mut self, tag: u64, stored: bool) {
         let (transfers, services) = (&mut self.transfers, &mut self.services);
         transfers.unanswered -= 1;
-        let Transfer { source, sequence, target, is_retry, ref record } = transfers.by_tag[&tag];
+        let Occupied(transfer) = transfers.by_tag.entry(tag) else { unreachable!("a verdict has its transfer") };
+        let Transfer { source, ticket, target, is_retry, .. } = *transfer.get();
         if stored {
-            transfers.bytes -= record.len();
-            transfers.by_tag.remove(&tag);
+            transfers.bytes -= transfer.remove().record.len();
             let source = self.queues.activate_berth(source).expect("a queue outlives its dead letters");
-            source.queue.handle_dead_letter_stored(sequence, &mut services.for_queue());
+            source.queue.handle_dead_letter_stored(ticket, &mut services.for_queue());
             if !is_retry {
                 return;
             }
@@ -206,23 +198,5 @@ impl Shard {
         if line.offered == 0 {
             transfers.lines.remove(&target);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_ring_of_queues_shares_one_rounds_letters() {
-        let mut shares = Shares::default();
-        let mut round = |queues| {
-            shares.start_round();
-            (0..queues).map(|_| shares.take()).collect::<Vec<_>>()
-        };
-        assert_eq!(round(1), [LETTERS_PER_ROUND]);
-        round(4);
-        assert_eq!(round(4), [LETTERS_PER_ROUND / 4; 4]);
-        assert_eq!(round(100).last(), Some(&LETTERS_EACH_MIN));
     }
 }
