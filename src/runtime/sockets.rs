@@ -5,7 +5,7 @@
 //! set to watch while the shard sleeps.
 
 use std::collections::VecDeque;
-use std::io::{self, ErrorKind, IoSlice, Read, Write};
+use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
-
 use smallvec::SmallVec;
+use socket2::SockRef;
 
 use super::tls::Session;
 use crate::connection::Output;
@@ -95,7 +95,9 @@ impl Sockets {
         stream.set_nonblocking(true)?;
         epoll::add(&self.set, &stream, EventData::new_u64(slot.into()), interest)?;
         self.by_slot[slot as usize] =
-            Some(Socket { stream, tls, reading: Reading::Waiting, is_ending: false, is_full: false });
+            Some(Socket { stream, tls, reading: Reading::InLine, is_ending: false, is_full: false });
+        // Clients speak first, so this one can have its answer before the executor is asked for the next.
+        self.readable.push_back(slot);
         Ok(())
     }
 
@@ -185,7 +187,8 @@ impl Sockets {
         let result = match &mut socket.tls {
             Some(tls) => tls.write(&slices, &socket.stream),
             None if slices.is_empty() => return None,
-            None => socket.stream.write_vectored(&slices),
+            // Unlike `writev`, this skips the checks that the kernel makes for files.
+            None => SockRef::from(&socket.stream).send_vectored(&slices),
         };
         socket.is_full = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock);
         let wrote_nothing = socket.is_full || slices.is_empty() || matches!(result, Ok(0));
