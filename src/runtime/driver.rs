@@ -32,6 +32,10 @@ const LINGER: Duration = Duration::from_millis(20);
 const DISK_CHECK_MS: Millis = 10;
 const PARKED_TICK_MS: Millis = 500;
 
+/// Sockets that are written to before the next are read, or as many as were read. Those that have to wait gather
+/// more output, so when writes are what limits a shard, each comes to carry more.
+const WRITES_MIN: usize = 16;
+
 /// Longer syncs are recorded as this: a minute.
 const SYNC_MAX_US: u64 = 60_000_000;
 
@@ -148,17 +152,18 @@ impl Driver {
             self.write(slot);
         }
         self.receive_mail();
-        let mut unprocessed_bytes = 0;
+        let (mut reads, mut unprocessed_bytes) = (0, 0);
         for _ in 0..self.wiring.sockets.readable() {
             unprocessed_bytes += self.wiring.sockets.next_readable().map_or(0, |slot| self.read(slot));
+            reads += 1;
             // Messages go on their way while they are still in the cache.
             if unprocessed_bytes >= READ_BYTES {
                 unprocessed_bytes = 0;
-                self.process();
+                self.process(std::mem::take(&mut reads));
                 self.receive_mail();
             }
         }
-        self.process();
+        self.process(reads);
         if let Some(cleanly) = self.shard.has_stopped() {
             self.wiring.stopped.take().into_iter().for_each(|stopped| _ = stopped.send(cleanly));
         }
@@ -185,15 +190,19 @@ impl Driver {
         }
     }
 
-    fn process(&mut self) {
+    /// Runs the shard after so many reads, and passes on what comes of it.
+    fn process(&mut self, reads: usize) {
         while let Some(login) = self.shard.poll_login() {
             self.check_login(login);
         }
         self.shard.run();
         // Before the sockets, so that other threads can work while this one writes.
         self.dispatch();
-        while let Some(slot) = self.shard.poll_connection() {
-            self.write(slot);
+        let mut writes_left = reads.max(WRITES_MIN);
+        while writes_left > 0
+            && let Some(slot) = self.shard.poll_connection()
+        {
+            writes_left -= usize::from(self.write(slot));
         }
         self.dispatch();
     }
@@ -257,15 +266,20 @@ impl Driver {
         0
     }
 
-    /// One write. After it the shard reports the connection again, for the rest.
-    fn write(&mut self, slot: u32) {
+    /// One write. After it the shard reports the connection again, for the rest. Returns whether it was dear.
+    fn write(&mut self, slot: u32) -> bool {
         let sockets = &mut self.wiring.sockets;
-        let Some(output) = self.shard.output(slot) else { return sockets.close(slot) };
-        match sockets.write(slot, output) {
+        let Some(output) = self.shard.output(slot) else {
+            sockets.close(slot);
+            return true;
+        };
+        let written = sockets.write(slot, output);
+        match written {
             Some(Ok(bytes)) => self.shard.handle_written(slot, bytes),
             Some(Err(_)) => self.shard.handle_write_failure(slot),
             None if self.shard.read_allowance(slot) > 0 => sockets.resume_reading(slot),
             None => {}
         }
+        written.is_some()
     }
 }
