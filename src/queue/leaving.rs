@@ -110,6 +110,8 @@ impl Queue {
         if leaves {
             let reason = if self.settings.kind == QueueType::Delay { DeathReason::Due } else { DeathReason::Expired };
             self.condemn(entry.range(), reason, context);
+        } else if self.lanes[number].is_live(entry.sequence) {
+            self.schedule().postpone(entry);
         }
     }
 }

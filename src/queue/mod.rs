@@ -317,6 +317,9 @@ impl Queue {
         if let Some(groups) = &mut self.groups {
             groups.handle_gone(range.clone());
         }
+        if let Some(schedule) = &mut self.schedule {
+            schedule.handle_gone(range.clone());
+        }
         if range.start < self.lanes[lane_of(range.start)].shelf.stored_end {
             context.store.want_reclaim(context.now);
         }
@@ -332,8 +335,14 @@ impl Queue {
 
     /// Held messages are ready again, in their old places.
     fn put_back(&mut self, range: Range<u64>, seen: bool) {
-        self.groups.iter_mut().for_each(|groups| groups.handle_return(range.clone()));
+        self.note_returned(range.clone());
         self.lanes[lane_of(range.start)].put_back(range, seen);
+    }
+
+    /// Held messages are ready or waiting again.
+    fn note_returned(&mut self, range: Range<u64>) {
+        self.groups.iter_mut().for_each(|groups| groups.handle_return(range.clone()));
+        self.schedule.iter_mut().for_each(|schedule| schedule.handle_return(range.clone()));
     }
 
     /// Lets a message from `end` on leave out of turn.

@@ -61,7 +61,7 @@ impl Queue {
             Entry { due: due.min(deadline), sequence, note: times | if deadline < due { CUT_SHORT } else { 0 } };
         lane.wait(entry.range());
         timetable.insert(entry);
-        self.groups.iter_mut().for_each(|groups| groups.handle_return(entry.range()));
+        self.note_returned(entry.range());
         let (range, mark) = entry.mark(Purpose::Retry);
         self.log(range, mark, context);
     }

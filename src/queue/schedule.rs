@@ -4,6 +4,7 @@
 //! are. They are never logged: a checkpoint stores the timetables whole, and after a crash the log's
 //! messages and marks give the entries that have been made since.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::Bytes;
@@ -26,6 +27,8 @@ const PURPOSES: [Purpose; 2] = [Purpose::Retry, Purpose::Leave];
 pub(super) struct Schedule {
     timetables: [Timetable; PURPOSES.len()],
     pub imminent: Imminent,
+    /// Entries that came due while their messages were held, by number. They count again if those come back.
+    overdue: BTreeMap<u64, Entry>,
     pub picks: Picks,
     /// When the queue was last served.
     now: Millis,
@@ -35,6 +38,24 @@ impl Schedule {
     #[inline]
     pub fn timetable(&mut self, purpose: Purpose) -> &mut Timetable {
         &mut self.timetables[purpose as usize]
+    }
+
+    pub fn postpone(&mut self, entry: Entry) {
+        self.overdue.insert(entry.sequence, entry);
+    }
+
+    /// Held messages have come back.
+    pub fn handle_return(&mut self, range: Range<u64>) {
+        for (_, entry) in self.overdue.extract_if(range, |_, _| true) {
+            self.timetables[Purpose::Leave as usize].insert(entry);
+        }
+    }
+
+    #[inline]
+    pub fn handle_gone(&mut self, range: Range<u64>) {
+        if !self.overdue.is_empty() {
+            self.overdue.extract_if(range, |_, _| true).for_each(drop);
+        }
     }
 
     /// Whatever is overdue waits for an answer or for a consumer, and is served when that comes.
@@ -52,8 +73,9 @@ impl Schedule {
     }
 
     pub fn marks(&self) -> impl Iterator<Item = (Range<u64>, Mark)> {
-        let imminent = self.imminent.entries().map(|entry| entry.mark(Purpose::Leave));
-        self.timetables.iter().zip(PURPOSES).flat_map(|(timetable, purpose)| timetable.marks(purpose)).chain(imminent)
+        let taken =
+            self.imminent.entries().chain(self.overdue.values().copied()).map(|entry| entry.mark(Purpose::Leave));
+        self.timetables.iter().zip(PURPOSES).flat_map(|(timetable, purpose)| timetable.marks(purpose)).chain(taken)
     }
 }
 

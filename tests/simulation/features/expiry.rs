@@ -50,6 +50,22 @@ fn messages_that_one_expired_behind_are_still_new() {
 }
 
 #[test]
+fn messages_that_expire_while_they_are_held_die_when_they_come_back() {
+    for interruption in INTERRUPTIONS {
+        let disk = &disk();
+        let mut bench = with_expiring(disk, "classic", &[100; MANY as usize]);
+        bench.call(BasicConsume { queue: "queue", consumer_tag: "holder", ..Default::default() });
+        assert_eq!(bench.take().len() as u64, MANY + 1);
+        bench.call(BasicCancel { consumer_tag: "holder", ..Default::default() });
+        bench.skip_to(START + 5_000);
+        let mut bench = interruption(bench, START + 5_000);
+        bench.send(BasicRecover { requeue: true });
+        bench.skip_to(START + 5_001);
+        assert_eq!((bench.ready("queue"), bench.ready("grave")), (1, MANY));
+    }
+}
+
+#[test]
 fn the_index_lets_go_of_messages_that_were_consumed_in_time() {
     let disk = &disk();
     let mut bench = with_expiring(disk, "classic", &scattered());
