@@ -158,6 +158,9 @@ pub const RETRY_MAX_MS: u64 = 1_000;
 pub const LEAD_MS: u64 = 1_000;
 /// Messages that may wait for their busy groups while later ones pass: 5 MiB of bookkeeping.
 pub const GROUP_LOOK_AHEAD: usize = 100_000;
+/// How far a stream may outgrow its limit for a reader that is behind. RabbitMQ keeps up to a whole segment more,
+/// so its users' readers survive bursts beyond a small limit.
+pub const STREAM_GRACE_BYTES: usize = 64 * MIB;
 /// RabbitMQ's default for quorum queues.
 pub const DELIVERY_LIMIT: u32 = 20;
 

@@ -3,6 +3,7 @@
 use super::priority::REFUSED_LANE;
 use super::serve::{Interrupted, TurnBudget};
 use super::{Arrival, Context, Queue};
+use crate::limits::STREAM_GRACE_BYTES;
 use crate::mail::Origin;
 use crate::model::{DeathReason, Overflow, QueueSettings, Records, SeqSet, lane_of};
 use crate::store::Tally;
@@ -78,17 +79,30 @@ impl Queue {
         Ok(())
     }
 
+    /// How many messages may go from the head. A stream keeps what a reader has yet to see, up to a point.
+    fn may_drop(&self) -> u64 {
+        let Some(slowest) = self.stream.as_ref().and_then(|stream| stream.positions().min()) else { return u64::MAX };
+        let excess_bytes = self.ready().body_bytes.saturating_sub(self.settings.max_length_bytes.unwrap_or(0));
+        let has_passed = slowest.saturating_sub(self.lanes[0].first_ready().unwrap_or(0));
+        // One at a time, so that the reader loses no more than it must.
+        has_passed.max(u64::from(excess_bytes > STREAM_GRACE_BYTES as u64))
+    }
+
     /// Drops from the head until the queue is within its limits.
     #[inline]
     pub(super) fn trim(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         self.must_trim = true;
         while self.is_limited() && !self.refuses_overflow() && exceeds(self.ready(), &self.settings) {
+            let most = self.may_drop();
+            if most == 0 {
+                break;
+            }
             let Some((head, longest)) = self.next_ready(context)? else { break };
             budget.check()?;
             let ready = self.ready();
             let lane = &mut self.lanes[lane_of(head.sequence)];
             let mut left = ready.minus(Tally::of(lane.record(head)));
-            let taken = lane.take(head, longest, |_, record| {
+            let taken = lane.take(head, longest.min(most), |_, record| {
                 let over = exceeds(left, &self.settings);
                 left = left.minus(Tally::of(record));
                 over

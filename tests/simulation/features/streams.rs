@@ -1,3 +1,5 @@
+use shardmq::limits::{MIB, STREAM_GRACE_BYTES};
+
 use super::*;
 
 fn with_stream(disk: &FakeDisk, arguments: TableBuf) -> Bench<'_> {
@@ -47,6 +49,24 @@ fn age_takes_messages_and_their_disk() {
     assert_eq!(read(&mut bench, ms(5)), Vec::from_iter(3_100..6_000));
     bench.skip_to(START + HOUR);
     bench.assert_nothing_is_left();
+}
+
+#[test]
+fn a_reader_may_fall_behind_the_limit_of_bytes_but_not_for_ever() {
+    let disk = &disk();
+    let mut bench = with_stream(disk, table([("x-max-length-bytes", ms(MIB as u64))]));
+    bench.call(BasicQos { prefetch_count: 1, ..Default::default() });
+    bench.consume("log", &table([]));
+    let kept = (STREAM_GRACE_BYTES / MIB + 1) as u64;
+    for number in 0..kept + 3 {
+        let publish = BasicPublish { routing_key: b"log", ..Default::default() };
+        bench.link.publish(1, publish, &Properties::default(), &number.to_le_bytes().repeat(MIB / 8));
+        bench.settle();
+    }
+    assert_eq!(bench.ready("log"), kept);
+    (0..=kept).for_each(|_| bench.ack_all());
+    assert_eq!(numbers(&bench.take()), Vec::from_iter([0].into_iter().chain(3..kept + 3)));
+    assert_eq!(bench.ready("log"), 1);
 }
 
 #[test]
