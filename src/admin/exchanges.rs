@@ -67,7 +67,7 @@ async fn count_delayed(call: &Call, views: &mut [ExchangeView]) {
     let queues: Vec<QueueId> = views.iter().filter_map(|view| view.delay_queue).collect();
     let reports = figures::of_queues(&call.broker, &queues).await;
     for (view, report) in views.iter_mut().filter(|view| view.delay_queue.is_some()).zip(reports) {
-        view.messages_delayed = report.map(|report| report.gauges.delayed + report.gauges.ready);
+        view.messages_delayed = report.map(|report| report.gauges.messages);
     }
 }
 

@@ -78,7 +78,7 @@ impl Totals {
     }
 
     fn add_gauges(&mut self, gauges: Gauges) {
-        self.depth.messages += gauges.messages();
+        self.depth.messages += gauges.messages;
         self.depth.messages_ready += gauges.ready;
         self.depth.messages_unacknowledged += gauges.unacknowledged;
         self.depth.messages_delayed += gauges.delayed;

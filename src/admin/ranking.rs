@@ -44,7 +44,7 @@ fn queue_trait(column: &str) -> Option<Trait> {
 fn figure(column: &str) -> Option<Figure> {
     use QueueCounter::*;
     Some(match column {
-        "messages" => |report| report.gauges.messages() as f64,
+        "messages" => |report| report.gauges.messages as f64,
         "messages_delayed" => |report| report.gauges.delayed as f64,
         "messages_ready" => |report| report.gauges.ready as f64,
         "messages_unacknowledged" => |report| report.gauges.unacknowledged as f64,

@@ -59,7 +59,7 @@ async fn view(call: &Call, shard: ShardId, owned: &[QueueId]) -> ShardView {
         queues: report.queues,
         connections: count(ShardCounter::ConnectionsOpened) - count(ShardCounter::ConnectionsClosed),
         consumers: report.gauges.consumers,
-        messages: report.gauges.messages(),
+        messages: report.gauges.messages,
         memory: report.memory_bytes,
         rate: active.iter().fold(0.0, |sum, (_, rate)| sum + rate),
         hottest_queues: hottest.take(HOTTEST).collect(),

@@ -1,23 +1,18 @@
 //! What a queue tells an operator of itself.
 
 use super::Queue;
-use crate::model::{ChannelId, ConsumerId, Millis, QueueCounter, Readings};
+use crate::model::{ChannelId, ConsumerId, Millis, QueueCounter, QueueType, Readings};
 
 /// What a shard adds up over its queues.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Gauges {
+    /// In any state.
+    pub messages: u64,
     pub ready: u64,
     pub unacknowledged: u64,
     /// Waiting for a delay or a back-off to end.
     pub delayed: u64,
     pub consumers: u64,
-}
-
-impl Gauges {
-    /// In any state.
-    pub fn messages(self) -> u64 {
-        self.ready + self.unacknowledged + self.delayed
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -36,12 +31,15 @@ pub struct QueueReport {
 impl Queue {
     #[inline]
     pub fn gauges(&self) -> Gauges {
-        Gauges {
-            ready: self.reported_length(),
-            unacknowledged: self.unacknowledged,
-            delayed: self.waiting(),
-            consumers: self.consumers.len() as u64,
-        }
+        let (ready, unacknowledged) = (self.reported_length(), self.unacknowledged);
+        let delayed = match self.settings.kind {
+            // Also those that are due, until their queues have taken them.
+            QueueType::Delay => self.lanes.first().map_or(0, |lane| lane.waiting() + lane.held()),
+            _ => self.waiting(),
+        };
+        // A stream's messages stay ready while they are read.
+        let messages = ready + delayed + if self.stream.is_some() { 0 } else { unacknowledged };
+        Gauges { messages, ready, unacknowledged, delayed, consumers: self.consumers.len() as u64 }
     }
 
     pub fn report(&mut self, now: Millis) -> QueueReport {

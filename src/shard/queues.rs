@@ -56,6 +56,7 @@ pub(super) struct Queues {
 #[inline]
 fn recount(total: &mut Gauges, counted: &mut Gauges, new: Gauges) {
     let old = std::mem::replace(counted, new);
+    total.messages = total.messages - old.messages + new.messages;
     total.ready = total.ready - old.ready + new.ready;
     total.unacknowledged = total.unacknowledged - old.unacknowledged + new.unacknowledged;
     total.delayed = total.delayed - old.delayed + new.delayed;

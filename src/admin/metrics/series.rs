@@ -50,7 +50,7 @@ const OPEN: Rows<[Counter; 2]> = &[
 
 /// Summed over all queues, or else for each.
 const DEPTHS: Rows<fn(Gauges) -> u64> = &[
-    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| queue.messages()),
+    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| queue.messages),
     ("rabbitmq_queue_messages_ready", "Messages ready for delivery", |queue| queue.ready),
     ("rabbitmq_queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacknowledged),
     ("shardmq_queue_messages_delayed", "Messages that wait for a delay or a back-off", |queue| queue.delayed),

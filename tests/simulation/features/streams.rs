@@ -81,3 +81,13 @@ fn nothing_is_read_before_it_is_on_disk() {
     assert_eq!(numbers(&bench.step_to(START + 10_000)), [0]);
     assert_eq!(read(&mut bench.lose_power(START + 10_000), "first".into()), [0]);
 }
+
+#[test]
+fn a_message_counts_once_however_many_hold_it() {
+    let disk = &disk();
+    let mut bench = with_stream(disk, table([]));
+    fill(&mut bench, 1);
+    (0..2).for_each(|_| drop(read(&mut bench, "first".into())));
+    let gauges = bench.machine.shard(ShardId(0)).report().gauges;
+    assert_eq!((gauges.messages, gauges.unacknowledged), (100, 200));
+}
