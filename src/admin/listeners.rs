@@ -154,7 +154,8 @@ impl Site {
         });
         let mut http = http1::Builder::new();
         // The time for a head also runs while a connection is idle.
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(HTTP_HEAD_BYTES);
+        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_header_size(HTTP_HEAD_BYTES);
+        http.max_buf_size(HTTP_HEAD_BYTES);
         http.serve_connection(TokioIo::new(stream), answer).await.map_err(io::Error::other)
     }
 }

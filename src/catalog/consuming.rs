@@ -49,11 +49,14 @@ fn reading(stream: &QueueSpec, arguments: Table<'_>) -> Result<StreamReading, Ex
     let start = start(offset).ok_or_else(|| refuse(OFFSET, "invalid_stream_offset_arg", offset))?;
     let Some(wanted) = arguments.get(FILTER) else { return Ok(StreamReading { start, filter: None }) };
     let items = if let Value::Array(array) = wanted { array.iter().collect() } else { vec![wanted] };
+    let match_unfiltered = arguments.get(MATCH_UNFILTERED) == Some(Value::Bool(true));
+    if items.is_empty() && !match_unfiltered {
+        return Err(refuse(FILTER, "matches_nothing", wanted));
+    }
     let values = items.into_iter().map(|item| match item {
         Value::String(value) => Ok(value.into()),
         other => Err(refuse(FILTER, "not_a_string", other)),
     });
-    let match_unfiltered = arguments.get(MATCH_UNFILTERED) == Some(Value::Bool(true));
     Ok(StreamReading {
         start,
         filter: Some(StreamFilter { values: values.collect::<Result<_, _>>()?, match_unfiltered }),

@@ -1,6 +1,7 @@
 //! A message as the broker holds it: one run of bytes, written once by the publisher's shard and
 //! the same in mail, in queues and on disk. `docs/formats.md` gives the layout.
 
+use std::num::IntErrorKind;
 use std::ops::Range;
 
 use super::Millis;
@@ -57,7 +58,10 @@ pub fn delay_ms(properties: &Properties<'_>) -> Option<u64> {
     let delay = match properties.headers?.get(DELAY_HEADER)? {
         Value::F32(number) => number as i64,
         Value::F64(number) => number as i64,
-        Value::String(text) | Value::Bytes(text) => str::from_utf8(text).ok()?.parse().ok()?,
+        Value::String(text) | Value::Bytes(text) => match str::from_utf8(text).ok()?.parse::<i64>() {
+            Err(error) if *error.kind() == IntErrorKind::PosOverflow => i64::MAX,
+            number => number.ok()?,
+        },
         other => other.as_integer()?,
     };
     u64::try_from(delay).ok().filter(|&delay| delay > 0)

@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use shardmq::amqp::method::{BasicConsume, BasicConsumeOk};
+use shardmq::limits::HTTP_HEAD_BYTES;
 
 use crate::http::{Api, HTTP, with_api};
 use crate::support::eventually;
@@ -33,6 +34,18 @@ fn senseless_or_oversized_bodies_are_refused() {
         }
         api.post("exchanges/%2F/amq.direct/publish", json!({ "routing_key": "", "payload": large }));
         assert_eq!(api.post("definitions", json!({ "queue": [] })), json!({ "without_effect": ["section 'queue'"] }));
+    });
+}
+
+#[test]
+fn a_head_just_over_the_limit_is_refused() {
+    with_api(|_, api| {
+        let mut socket = TcpStream::connect(api.address).unwrap();
+        let head = format!("GET /api/overview HTTP/1.1\r\nfiller: {}\r\n\r\n", "x".repeat(HTTP_HEAD_BYTES));
+        socket.write_all(head.as_bytes()).unwrap();
+        let mut status = [0; 12];
+        socket.read_exact(&mut status).unwrap();
+        assert_eq!(&status, b"HTTP/1.1 431");
     });
 }
 

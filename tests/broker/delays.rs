@@ -40,7 +40,7 @@ fn only_a_positive_number_delays(broker: &Broker) {
     let channel = broker.channel();
     let exchange = delayed_exchange(&channel, "later", "fanout");
     let queue = channel.bound_queue("queue", &exchange, "");
-    for waits in [delay(HOUR_MS), delay("3600000"), delay(3.6e6_f64), delay(i64::MAX)] {
+    for waits in [delay(HOUR_MS), delay("3600000"), delay(3.6e6_f64), delay(i64::MAX), delay("99999999999999999999")] {
         channel.publish_with(&exchange, "", "waits", waits);
     }
     for passes in [properties(), delay(0), delay(-5), delay("soon"), delay(true)] {

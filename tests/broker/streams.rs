@@ -111,7 +111,8 @@ fn what_would_take_messages_away_is_refused(broker: &Broker) {
 fn an_offset_that_means_nothing_is_refused(broker: &Broker) {
     let channel = broker.channel();
     let stream = stream(&channel, "log", table! {});
-    for args in [from("yesterday"), from(true), table! { "x-stream-filter" => 5 }] {
+    let no_values = table! { "x-stream-filter" => lapin::types::AMQPValue::FieldArray(Default::default()) };
+    for args in [from("yesterday"), from(true), table! { "x-stream-filter" => 5 }, no_values] {
         assert!(matches!(channel.refusal(|channel| read(channel, &stream, args)), Some((406, _))));
     }
 }

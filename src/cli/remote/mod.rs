@@ -160,13 +160,11 @@ impl Consent {
         let held = if doomed["messages"].is_null() { "/messages_delayed" } else { "/messages" };
         let [name, messages] = [("/name", table::Form::Text), (held, table::Form::Count)]
             .map(|(pointer, form)| table::cell(&doomed, pointer, form));
+        let holding = format!("'{name}' holds {messages} {}", if messages == "1" { "message" } else { "messages" });
         if !io::stdin().is_terminal() {
-            return Err(Failure::new(
-                Exit::Usage,
-                format!("'{name}' holds {messages} messages. To {verb} it, give --yes"),
-            ));
+            return Err(Failure::new(Exit::Usage, format!("{holding}. To {verb} it, give --yes")));
         }
-        output::note(&format!("'{name}' holds {messages} messages. Really {verb} it? [y/N]"));
+        output::note(&format!("{holding}. Really {verb} it? [y/N]"));
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         let agrees = matches!(&*answer.trim().to_lowercase(), "y" | "yes");
         agrees.then_some(()).ok_or_else(|| Failure::new(Exit::Failed, "nothing was changed"))
