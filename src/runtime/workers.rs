@@ -2,9 +2,8 @@
 //! of the log never queues behind a spill. Each starts with its first job.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
 use std::time::Instant;
-
-use crossbeam_channel::Sender;
 
 use super::driver::Mail;
 use super::mesh::Address;
@@ -18,7 +17,6 @@ pub(super) struct Workers {
     home: Address<Mail>,
     disk_free_limit_bytes: u64,
     disk_was_low: bool,
-
     threads: [Option<Sender<Job>>; Job::KINDS.len()],
 }
 
@@ -30,7 +28,9 @@ impl Workers {
     pub fn start(&mut self, job: Job) {
         let kind = job.kind();
         let jobs = self.threads[kind].get_or_insert_with(|| {
-            let (sender, jobs) = crossbeam_channel::unbounded();
+            // crossbeam's receiver yields before it sleeps. On a core that it shares with a shard, it would then
+            // not be woken by its next job, but wait for its turn while the disk stood idle.
+            let (sender, jobs) = mpsc::channel();
             let (folder, home) = (self.folder.clone(), self.home.clone());
             host::spawn_unpinned(format!("{}-{}", Job::KINDS[kind], self.shard.0), move || {
                 let mut worker = Worker::default();
