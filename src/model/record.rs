@@ -169,10 +169,15 @@ impl<'a> Record<'a> {
         bytes
     }
 
+    /// The most that the record takes with a number under this name: with a table's length, the name's and a type.
+    pub fn bytes_with_header(self, name: &str) -> usize {
+        self.bytes.len() + size_of::<u32>() + 1 + name.len() + 1 + size_of::<u64>()
+    }
+
     pub fn write_with_header(self, name: &str, value: Value<'_>, out: &mut Vec<u8>) {
         let (start, properties) = (out.len(), self.properties());
         let headers = properties.headers.unwrap_or_default().with_only(name, value);
-        out.reserve(self.bytes.len() + name.len() + 16);
+        out.reserve(self.bytes_with_header(name));
         out.extend_from_slice(&self.bytes[..self.properties_at().start]);
         let properties_start = out.len();
         Properties { headers: Some(headers.as_table()), ..properties }.encode(out);

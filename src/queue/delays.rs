@@ -17,22 +17,31 @@ fn entry_for(sequence: u64, record: Record<'_>) -> Entry {
 }
 
 impl Queue {
+    /// Nothing may leave until all are entered, so that goes on when the budget for `copies` is spent.
     pub(super) fn schedule_arrivals(
         &mut self,
-        budget: &mut TurnBudget,
+        copies: &mut TurnBudget,
         context: &mut Context<'_>,
     ) -> Result<(), Interrupted> {
+        let mut budget = TurnBudget::whole();
         while !self.lanes.is_empty()
             && let Some(head) = self.head_of(0, context)?
         {
             budget.check()?;
-            let (lane, timetable) =
-                (&mut self.lanes[0], self.schedule.get_or_insert_default().timetable(Purpose::Leave));
-            timetable.insert(entry_for(head.sequence, lane.record(head)));
-            let taken = lane.take(head, u64::MAX, |sequence, record| {
-                timetable.insert(entry_for(sequence, record));
+            let (lane, schedule) = (&mut self.lanes[0], self.schedule.get_or_insert_default());
+            let mut enter = |sequence, record: Record<'_>| {
+                let entry = entry_for(sequence, record);
+                if copies.check().is_ok() && schedule.is_near(entry, context) {
+                    // Now, while it is in the cache and takes no search of its block.
+                    schedule.imminent.insert_copy(entry, record, Some(context.now));
+                    copies.spend(record.as_bytes().len(), 4);
+                } else {
+                    schedule.timetable(Purpose::Leave).insert(entry);
+                }
                 true
-            });
+            };
+            enter(head.sequence, lane.record(head));
+            let taken = lane.take(head, u64::MAX, enter);
             budget.spend(0, taken.range.end - taken.range.start);
             lane.wait(taken.range);
         }

@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::death::write_delayed;
 use super::timetable::Entry;
 use crate::limits::SHARE_BYTES;
-use crate::model::Millis;
+use crate::model::{DELAY_HEADER, Millis, Record};
 
 /// Where in its moment's buffers a copy is.
 struct Spot {
@@ -28,15 +29,22 @@ struct Moment {
 }
 
 impl Moment {
-    fn keep(&mut self, record: &[u8]) -> Spot {
-        if self.open.capacity() - self.open.len() < record.len() {
-            let capacity = (2 * self.open.capacity()).min(SHARE_BYTES).max(record.len());
+    /// `write` appends no more than `most_bytes`.
+    fn keep(&mut self, most_bytes: usize, write: impl FnOnce(&mut Vec<u8>)) -> Spot {
+        if self.open.capacity() - self.open.len() < most_bytes {
+            let capacity = (2 * self.open.capacity()).min(SHARE_BYTES).max(most_bytes);
             self.seal();
             self.open = Vec::with_capacity(capacity);
         }
         let start = self.open.len() as u32;
-        self.open.extend_from_slice(record);
+        write(&mut self.open);
         Spot { buffer: self.sealed.len() as u32, bytes: start..self.open.len() as u32 }
+    }
+
+    fn insert(&mut self, entry: Entry, spot: Option<Spot>) {
+        let is_last = self.entries.back().is_none_or(|last| last.0 <= entry);
+        let at = if is_last { self.entries.len() } else { self.entries.partition_point(|other| other.0 <= entry) };
+        self.entries.insert(at, (entry, spot));
     }
 
     fn share(&mut self, Spot { buffer, bytes }: Spot) -> Bytes {
@@ -76,17 +84,21 @@ impl Imminent {
         self.unsent.len()
     }
 
-    pub fn insert(&mut self, entry: Entry, record: Option<&[u8]>) {
-        let moment = self.moments.entry(entry.due).or_default();
-        let spot = record.map(|record| moment.keep(record));
-        let entries = &mut moment.entries;
-        let is_last = entries.back().is_none_or(|last| last.0 <= entry);
-        entries.insert(
-            if is_last { entries.len() } else { entries.partition_point(|other| other.0 <= entry) },
-            (entry, spot),
-        );
+    pub fn insert(&mut self, entry: Entry) {
+        self.moments.entry(entry.due).or_default().insert(entry, None);
         self.len += 1;
-        self.bytes += record.map_or(0, <[u8]>::len);
+    }
+
+    /// The copy of a message that is `delayed_at` this time is made as the message will go on.
+    pub fn insert_copy(&mut self, entry: Entry, record: Record<'_>, delayed_at: Option<Millis>) {
+        let moment = self.moments.entry(entry.due).or_default();
+        let spot = moment.keep(record.bytes_with_header(DELAY_HEADER), |out| match delayed_at {
+            Some(now) => write_delayed(record, entry.due.max(now), out),
+            None => out.extend_from_slice(record.as_bytes()),
+        });
+        self.bytes += spot.bytes.len();
+        moment.insert(entry, Some(spot));
+        self.len += 1;
     }
 
     /// Takes the first entry out. Its copy is kept if it `is_sent` on.

@@ -3,7 +3,7 @@
 //!
 //! If they go on to other queues, their records are copied or picked off the disk ahead of time.
 
-use super::death::write_delayed;
+use super::schedule::Schedule;
 use super::serve::{Interrupted, TurnBudget};
 use super::shelf::Place;
 use super::timetable::Entry;
@@ -22,6 +22,16 @@ pub(super) const TRANSIENT: u32 = 1 << 31;
 
 fn body_bytes(entry: Entry) -> u32 {
     entry.note & !TRANSIENT
+}
+
+impl Schedule {
+    /// Whether to get an entry's record ready now, ahead of its time.
+    #[inline]
+    pub fn is_near(&self, entry: Entry, context: &Context<'_>) -> bool {
+        let unsent = self.imminent.unsent() + self.picks.len().saturating_sub(self.imminent.len);
+        let has_room = context.read_ahead && self.imminent.len < IMMINENT_MAX && unsent < UNSENT_MAX;
+        has_room && entry.due <= context.now + LEAD_MS
+    }
 }
 
 impl Queue {
@@ -45,17 +55,10 @@ impl Queue {
 
     fn pick_ahead(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         let (goes_on, is_idle) = (self.settings.dead_letter.is_some(), !self.has_waiting_dead_letters());
-        let (is_delayed, mut rewritten) = (self.settings.kind == QueueType::Delay, Vec::new());
+        let is_delayed = self.settings.kind == QueueType::Delay;
         let Some(schedule) = &mut self.schedule else { return Ok(()) };
         while let Some(entry) = schedule.timetable(Purpose::Leave).first() {
-            let (imminent, picked) = (schedule.imminent.len, schedule.picks.len());
-            let unsent = schedule.imminent.unsent() + picked.saturating_sub(imminent);
-            let has_room = context.read_ahead && imminent < IMMINENT_MAX && unsent < UNSENT_MAX;
-            let is_wanted = if goes_on && has_room {
-                entry.due <= context.now + LEAD_MS
-            } else {
-                entry.due <= context.now && is_idle
-            };
+            let is_wanted = (goes_on && schedule.is_near(entry, context)) || (entry.due <= context.now && is_idle);
             if !is_wanted {
                 break;
             }
@@ -69,24 +72,17 @@ impl Queue {
                 continue;
             }
             budget.spend(if goes_on { body_bytes(entry) as usize } else { 0 }, 0);
-            let record = match lane.shelf.locate(entry.sequence) {
-                Place::Block(at) if goes_on && is_delayed => {
-                    rewritten.clear();
-                    write_delayed(
-                        lane.shelf.blocks[at].record(entry.sequence),
-                        entry.due.max(context.now),
-                        &mut rewritten,
-                    );
-                    Some(&rewritten[..])
+            match lane.shelf.locate(entry.sequence) {
+                Place::Block(at) if goes_on => {
+                    let record = lane.shelf.blocks[at].record(entry.sequence);
+                    schedule.imminent.insert_copy(entry, record, is_delayed.then_some(context.now));
                 }
-                Place::Block(at) if goes_on => Some(lane.shelf.blocks[at].record(entry.sequence).as_bytes()),
                 Place::Extent(_) if goes_on => {
                     schedule.picks.want(entry.sequence, body_bytes(entry) as usize);
-                    None
+                    schedule.imminent.insert(entry);
                 }
-                _ => None,
-            };
-            schedule.imminent.insert(entry, record);
+                _ => schedule.imminent.insert(entry),
+            }
         }
         Ok(())
     }

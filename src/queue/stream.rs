@@ -91,7 +91,8 @@ impl Queue {
         let first = self.lane_mut(0).next();
         let stream = self.stream();
         stream.last_time = stream.last_time.max(context.now);
-        let mut records = Vec::with_capacity(arrival.records.bytes.len() + 32 * arrival.tally.messages as usize);
+        let sizes = Records(arrival.records.bytes).map(|record| record.bytes_with_header(OFFSET_HEADER));
+        let mut records = Vec::with_capacity(sizes.sum());
         for (offset, record) in (first..).zip(Records(arrival.records.bytes)) {
             let start = records.len();
             record.write_with_header(OFFSET_HEADER, Value::I64(offset as i64), &mut records);
