@@ -137,6 +137,8 @@ pub const UNREAD_REVIEW_MS: u64 = 1_000;
 /// A connection's channels, and a channel's consumers, that are allowed even when the shard is full.
 pub const CHANNELS_FLOOR: usize = 16;
 pub const CONSUMERS_FLOOR_BYTES: usize = KIB;
+/// The queues that a message may then still reach: its channel keeps their list.
+pub const ROUTE_QUEUES_FLOOR: usize = 128;
 /// Half-sent messages and open transactions that a connection may hold even when its shard is full.
 pub const HOARD_FLOOR_BYTES: usize = 64 * KIB;
 /// Each connection overshoots the budget for those by up to two floors before it pauses. This is room for 128.

@@ -41,7 +41,13 @@ impl Upkeep {
         self.add(bytes, own_bytes + bytes <= CONSUMERS_FLOOR_BYTES, ReplyCode::PreconditionFailed)
     }
 
-    pub fn remove_consumers(&mut self, bytes: usize) {
+    /// For the list of a message's queues, which its channel keeps.
+    pub fn add_route(&mut self, bytes: usize) -> Result<(), Exception> {
+        self.add(bytes, false, ReplyCode::PreconditionFailed)
+    }
+
+    /// Of consumers or a route.
+    pub fn remove(&mut self, bytes: usize) {
         self.bytes -= bytes;
     }
 

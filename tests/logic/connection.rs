@@ -132,3 +132,22 @@ fn a_closed_channel_takes_no_memory() {
     rig.send(2, ChannelCloseOk {});
     assert_eq!(rig.commons.accounts(), without_channels);
 }
+
+#[test]
+fn the_queues_that_a_channel_remembers_are_on_account() {
+    let names: Vec<_> = (0..10_000).map(|number| number.to_string()).collect();
+    let bound = names.iter().flat_map(|name| {
+        [queue(name, TableBuf::default()), queue_binding("amq.fanout", name, "", TableBuf::default())]
+    });
+    let mut rig = Rig::open(catalog_of(bound));
+    rig.commons = Commons::new(Budget { upkeep_bytes: MIB, ..rig.commons.budget }, 0, 0);
+    for channel in 1..=16 {
+        rig.send(channel, ChannelOpen::default());
+        rig.send(channel, BasicPublish { exchange: b"amq.fanout", ..Default::default() });
+        rig.send_content(channel);
+        while rig.connection.deadline() != NEVER {
+            rig.wait_for_timer();
+        }
+    }
+    assert!((1..10).contains(&rig.published()), "{}", rig.published());
+}

@@ -161,7 +161,7 @@ impl Channel {
             session.leave(Occupant::Channel, context);
         }
         context.commons.meter.add(ShardCounter::PublishersClosed, (self.published > 0).into());
-        context.commons.upkeep.remove_consumers(self.consumers.upkeep_bytes);
+        context.commons.upkeep.remove(self.consumers.upkeep_bytes);
         let fresh = Self { stash: std::mem::take(&mut self.stash), ..Self::new(self.id) };
         let Self { phase, is_orphan, .. } = std::mem::replace(self, fresh);
         match phase {

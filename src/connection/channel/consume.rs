@@ -217,7 +217,7 @@ impl Channel {
     fn remove_consumer(&mut self, id: ConsumerId, context: &mut Context<'_>) {
         if let Some(mut consumer) = self.consumers.slots.try_remove(id.0 as usize) {
             let bytes = consumer_bytes(&consumer.tag, consumer.arguments.as_table().as_bytes());
-            context.commons.upkeep.remove_consumers(bytes);
+            context.commons.upkeep.remove(bytes);
             self.consumers.upkeep_bytes -= bytes;
             self.consumers.by_tag.remove(&consumer.tag);
             self.consumers.replies.take_if(|(replies, _)| *replies == id);

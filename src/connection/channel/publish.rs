@@ -104,6 +104,7 @@ fn same(left: &[u8], right: &[u8]) -> bool {
 impl Channel {
     pub fn abandon_content(&mut self, session: &mut Session, context: &mut Context<'_>) {
         session.unhoard(self.publisher.assembly.len(), context.commons);
+        context.commons.upkeep.remove(self.publisher.route.upkeep_bytes);
         self.publisher = Publisher::default();
     }
 

@@ -5,7 +5,7 @@ use super::{Context, Session};
 use crate::amqp::terms::type_name;
 use crate::amqp::{Exception, Properties, ReplyCode, Table, TableBuf, Value};
 use crate::catalog::{BLIND_COPY_HEADER, COPY_HEADERS, ExchangeId, REPLY_TO, carbon_copies};
-use crate::limits::CARBON_COPIES_MAX;
+use crate::limits::{CARBON_COPIES_MAX, ROUTE_QUEUES_FLOOR};
 use crate::model::{QueueId, RecordHead, parse_expiration};
 
 #[derive(Default)]
@@ -15,6 +15,8 @@ pub(super) struct Route {
     /// Whether `queues` holds for any message with the same exchange and key.
     reusable: bool,
     queues: Vec<QueueId>,
+    /// What the shard has been charged for a long list of them.
+    pub upkeep_bytes: usize,
 }
 
 /// Properties that can't be passed on as the publisher sent them.
@@ -73,14 +75,26 @@ impl Route {
 
         if has_copies {
             self.route_copies(exchange, head.routing_key(), properties, context);
-            session.effort.charge(context.commons.router.steps(), context.now)?;
+            self.charge(session, context)?;
         } else if !self.reusable {
             let router = &mut context.commons.router;
             self.reusable =
                 router.route(context.catalog, exchange, &[head.routing_key()], properties, &mut self.queues);
-            session.effort.charge(context.commons.router.steps(), context.now)?;
+            self.charge(session, context)?;
         }
         Ok(if wants_replies || has_copies { rewrite(properties, reply_queue.filter(|_| wants_replies)) } else { None })
+    }
+
+    /// For the work and the memory that routing has taken.
+    #[inline(always)]
+    fn charge(&mut self, session: &mut Session, context: &mut Context<'_>) -> Result<(), Exception> {
+        session.effort.charge(context.commons.router.steps(), context.now)?;
+        let bytes = self.queues.capacity().saturating_sub(ROUTE_QUEUES_FLOOR) * size_of::<QueueId>();
+        if bytes > self.upkeep_bytes {
+            context.commons.upkeep.add_route(bytes - self.upkeep_bytes)?;
+            self.upkeep_bytes = bytes;
+        }
+        Ok(())
     }
 
     #[inline(never)]
