@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::amqp::{Array, ArrayBuf, Properties, Table, TableBuf, Value};
-use crate::catalog::carbon_copies;
+use crate::catalog::{BLIND_COPY_HEADER, carbon_copies};
 use crate::model::{Content, DELAY_HEADER, DeadLetterRoute, DeathReason, Millis, Record, RecordHead, Traits, delay_ms};
 
 const HISTORY: &str = "x-death";
@@ -91,7 +91,7 @@ impl DeadLetter {
     /// All keys that the letter is routed by. `headers` are its own.
     pub fn routing_keys<'a>(&'a self, headers: Table<'a>) -> impl Iterator<Item = &'a [u8]> {
         let record = Record::first(&self.record);
-        visible_keys(record, headers).chain(carbon_copies(hidden_headers(record).get("BCC")))
+        visible_keys(record, headers).chain(carbon_copies(hidden_headers(record).get(BLIND_COPY_HEADER)))
     }
 
     /// Whether the letter has died in `queue` before, with no client's rejection since.

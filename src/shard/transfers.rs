@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::queues::{Berth, Entry};
 use super::{Services, Shard, Stop, Timer};
 use crate::catalog::QueueSpec;
-use crate::limits::{RETRY_MAX_MS, RETRY_MIN_MS};
+use crate::limits::{MATCH_STEPS_PER_TURN, RETRY_MAX_MS, RETRY_MIN_MS};
 use crate::mail::{Origin, Outbox, Receipt};
 use crate::model::{DeathReason, NEVER, QueueId, Record, ShardCounter};
 use crate::queue::{DeadLetter, Ticket};
@@ -52,7 +52,9 @@ pub(super) struct Transfers {
     /// Those that await a verdict, rather than a retry.
     pub unanswered: usize,
     targets: Vec<QueueId>,
+    /// Of this turn: letters, and steps of matching them.
     letters_left: usize,
+    steps_left: usize,
 }
 
 impl Transfer {
@@ -73,7 +75,7 @@ impl Transfers {
     }
 
     pub fn start_turn(&mut self) {
-        self.letters_left = LETTERS_PER_TURN;
+        (self.letters_left, self.steps_left) = (LETTERS_PER_TURN, MATCH_STEPS_PER_TURN);
     }
 
     /// Returns whether the queue should be served again in the next turn.
@@ -81,6 +83,9 @@ impl Transfers {
         let mut sent_any = false;
         // Half, so that the queues after it get some too.
         for _ in 0..(self.letters_left / 2).max(LETTERS_EACH_MIN) {
+            if self.steps_left == 0 {
+                return true;
+            }
             let crowded = self.bytes > services.commons.budget.transit_bytes;
             let Some(letter) = entry.queue.poll_dead_letter(&entry.spec.name, crowded, &mut services.for_queue())
             else {
@@ -124,6 +129,7 @@ impl Transfers {
         let headers = properties.headers.unwrap_or_default();
         let keys: SmallVec<[&[u8]; 2]> = letter.routing_keys(headers).collect();
         services.commons.router.route(catalog, exchange, &keys, &properties, &mut self.targets);
+        self.steps_left = self.steps_left.saturating_sub(services.commons.router.steps());
         if letter.reason() != DeathReason::Due {
             let would_cycle = |queue: &QueueSpec| DeadLetter::would_cycle(headers, &queue.name) && !queue.is_hidden();
             self.targets.retain(|&target| catalog.queue(target).is_some_and(|queue| !would_cycle(&queue.spec)));
