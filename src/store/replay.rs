@@ -28,45 +28,56 @@ pub(super) fn read_log(
     let mut damage = Vec::new();
     let mut buffers: [AlignedBuffer; 2] = Default::default();
     // Shared by both files: a commit in the newer one vouches for the end of the older.
-    let mut beyond_gap = Vec::new();
+    let (mut beyond_gap, mut torn) = (Vec::new(), Vec::new());
     for (id, buffer) in [log.first, FileId { serial: log.first.serial + 1, ..log.first }].into_iter().zip(&mut buffers)
     {
         let (file, marker) = (FileName::log(id), secret.marker(id));
         let Some(&length) = files.get(&file).filter(|_| !log.closed) else { continue };
         let bytes = disk.read(file, 0, length as usize, buffer)?;
-        let mut gaps: Vec<Range<usize>> = Vec::new();
+        let gap = |place: Range<usize>| {
+            (!place.is_empty()).then(|| Gap { file, marker, offset: place.start, bytes: &bytes[place] })
+        };
         let mut end = FILE_HEADER_BYTES;
         for (place, entry) in scan(bytes, marker) {
             if entry.kind == Kind::Commit {
                 beyond_gap.drain(..).for_each(&mut visit);
                 // Between the previous commit's end and this one there is only padding.
-                gaps.push(end..entry.sequence as usize);
-                for gap in gaps.drain(..).filter(|gap| !gap.is_empty()) {
-                    damage.extend(describe(file, marker, gap.start, &bytes[gap]));
-                }
+                torn.extend(gap(end..entry.sequence as usize));
+                damage.extend(torn.drain(..).flat_map(Gap::describe));
             } else {
-                gaps.extend((place.start > end).then_some(end..place.start));
-                if gaps.is_empty() && beyond_gap.is_empty() { visit(entry) } else { beyond_gap.push(entry) }
+                torn.extend(gap(end..place.start));
+                if torn.is_empty() { visit(entry) } else { beyond_gap.push(entry) }
             }
             end = place.end;
         }
-        if let Some(gap) = gaps.first() {
-            tracing::info!(%file, offset = gap.start / BLOCK_BYTES * BLOCK_BYTES, "the log's last write was torn");
-        }
+    }
+    if let Some(Gap { file, offset, .. }) = torn.first() {
+        tracing::info!(%file, offset = offset / BLOCK_BYTES * BLOCK_BYTES, "the log's last write was torn");
     }
     Ok(damage)
 }
 
-/// One [`Damage`] for each queue that seems to have had messages in a gap.
-fn describe(file: FileName, marker: Marker, offset: usize, bytes: &[u8]) -> Vec<(Damage, Vec<u8>)> {
-    let mut lost: BTreeMap<Option<StoreId>, u64> = BTreeMap::new();
-    guess_queues(bytes, marker).into_iter().for_each(|queue| *lost.entry(Some(queue)).or_default() += 1);
-    if lost.is_empty() {
-        lost.insert(None, 0);
+/// Where entries should be, and none is intact.
+struct Gap<'a> {
+    file: FileName,
+    marker: Marker,
+    offset: usize,
+    bytes: &'a [u8],
+}
+
+impl Gap<'_> {
+    /// One [`Damage`] for each queue that seems to have had messages in it.
+    fn describe(self) -> Vec<(Damage, Vec<u8>)> {
+        let Self { file, marker, offset, bytes } = self;
+        let mut lost: BTreeMap<Option<StoreId>, u64> = BTreeMap::new();
+        guess_queues(bytes, marker).into_iter().for_each(|queue| *lost.entry(Some(queue)).or_default() += 1);
+        if lost.is_empty() {
+            lost.insert(None, 0);
+        }
+        let damage =
+            |(queue, messages)| Damage { queue, file, offset: offset as u64, lost: Tally { messages, body_bytes: 0 } };
+        lost.into_iter().map(|lost| (damage(lost), bytes.to_vec())).collect()
     }
-    let damage =
-        |(queue, messages)| Damage { queue, file, offset: offset as u64, lost: Tally { messages, body_bytes: 0 } };
-    lost.into_iter().map(|lost| (damage(lost), bytes.to_vec())).collect()
 }
 
 /// What the log says of one queue, on top of its last checkpoint.

@@ -5,6 +5,7 @@ use shardmq::amqp::method::*;
 use shardmq::amqp::{Properties, TableBuf, Value};
 use shardmq::limits::KIB;
 use shardmq::model::ShardId;
+use shardmq::store::{self, AlignedBuffer, Disk, FileName, Index};
 
 use crate::clients::{Auditor, Link, Network};
 use crate::life::assert_no_damage;
@@ -249,4 +250,37 @@ fn transient_messages_of_an_earlier_run_dont_expire_from_the_count() {
     assert_eq!(count(&mut machine), Some(2 * ROUNDS));
     machine.run_until(100_000).unwrap();
     assert_eq!(count(&mut machine), Some(ROUNDS));
+}
+
+#[test]
+fn damage_in_the_last_commit_of_the_older_log_is_not_taken_for_a_torn_write() {
+    let (disk, mut setup) = (&FakeDisk::new(Rng::with_seed(1), None), Setup::prompt(1));
+    setup.budget.log_bytes = 4 * KIB;
+    let mut machine = Machine::boot(disk, setup, 0, Rng::with_seed(1)).unwrap();
+    fill(&mut machine, &[]);
+    // No checkpoint succeeds, so both logs stay in use.
+    disk.fail_index();
+    let link = Link::open(machine.connect().unwrap(), 1);
+    machine.run_until(1_000).unwrap();
+    for filler in [b'a', b'b', b'c'] {
+        let publish = BasicPublish { routing_key: QUEUE.as_bytes(), ..Default::default() };
+        link.publish(1, publish, &Properties { delivery_mode: Some(2), ..Default::default() }, &[filler; 2 * KIB]);
+    }
+    machine.run_until(2_000).unwrap();
+    take(&mut machine);
+    machine.run_until(3_000).unwrap();
+    lose_power(disk);
+
+    let older = FileName::Log { shard: ShardId(0), turn: 0 };
+    let mut buffer = AlignedBuffer::default();
+    let bytes = buffer.get(8 * KIB);
+    bytes.copy_from_slice(disk.read(older, 0, bytes.len(), &mut Default::default()).unwrap());
+    let middle = bytes.windows(100).position(|window| window == [b'b'; 100]).unwrap();
+    bytes[middle] = 0;
+    disk.create(older, false).unwrap().write(0, bytes).unwrap();
+    let report = store::check(disk, Index::read(disk).unwrap(), |_| true, |_, _| {}).unwrap();
+    assert_eq!(
+        report.damage.iter().map(|damage| (damage.file, damage.lost.messages)).collect::<Vec<_>>(),
+        [(older, 1)]
+    );
 }
