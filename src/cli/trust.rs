@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, RootCertStore};
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
 use super::failure::{Failure, Outcome};
+use crate::runtime::{crypto_provider, read_certificates};
 
 /// The files for TLS.
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ impl Trust {
             Ok(ClientCert::new_with_certs(&convert(certificates(path)?), key))
         };
         Ok(TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(provider())
+            .unversioned_rustls_crypto_provider(crypto_provider())
             .root_certs(RootCerts::new_with_certs(&convert(self.authorities()?)))
             .client_cert(self.identity_file.as_deref().map(identity).transpose()?)
             .build())
@@ -44,7 +44,7 @@ impl Trust {
     pub fn for_amqp(&self) -> Outcome<Arc<ClientConfig>> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(self.authorities()?);
-        let builder = ClientConfig::builder_with_provider(provider())
+        let builder = ClientConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .expect("the provider has the default versions")
             .with_root_certificates(roots);
@@ -59,14 +59,6 @@ impl Trust {
     }
 }
 
-#[expect(deprecated, reason = "it is the provider that the broker is built with")]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
 fn certificates(path: &Path) -> Outcome<Vec<CertificateDer<'static>>> {
-    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
-        Ok(list) if list.is_empty() => Err(Failure::of_file(path, "it holds no certificate in PEM")),
-        other => other.map_err(|error| Failure::of_file(path, error)),
-    }
+    read_certificates(path).map_err(|error| Failure::of_file(path, error))
 }

@@ -16,7 +16,6 @@ use super::listeners::Accepted;
 use super::mesh::{Address, Mailbox};
 use super::parking::Parking;
 use super::sockets::Sockets;
-use super::tls::Session;
 use super::workers::Workers;
 use crate::connection::{Login, Transport};
 use crate::limits::READ_BYTES;
@@ -237,7 +236,7 @@ impl Driver {
     fn accept(&mut self, Accepted { socket, peer }: Accepted) {
         let (address, tls) = (peer.address, self.tls.clone().filter(|_| peer.transport == Transport::Tls));
         if let Some(slot) = self.shard.handle_accept(peer)
-            && let Err(error) = self.wiring.sockets.insert(slot, socket, tls.map(Session::new).transpose())
+            && let Err(error) = self.wiring.sockets.insert(slot, socket, tls)
         {
             tracing::warn!(peer = %address, %error, "cannot take a connection");
             self.shard.handle_hang_up(slot);

@@ -2,6 +2,7 @@
 //! between threads. The rooms that a shard runs know of none of these.
 
 mod authenticator;
+mod certificates;
 mod clock;
 mod descriptors;
 mod driver;
@@ -19,6 +20,7 @@ mod sockets;
 mod tls;
 mod workers;
 
+pub use certificates::{TlsFiles, crypto_provider, read_certificates};
 pub use driver::Load;
 pub use folder::{Folder, Space};
 pub use handle::{Facts, Handle};
@@ -26,7 +28,6 @@ pub use host::{ProcessUsage, allowed_cpus, memory_bytes};
 pub use listeners::{Addresses, bind_all};
 pub use reset::reset_password;
 pub use server::{Broker, Config};
-pub use tls::TlsFiles;
 
 /// Why the broker can't start, and what to do about it.
 #[derive(Debug, thiserror::Error)]

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
 use rustix::io::Errno;
+use rustls::ServerConfig;
 use smallvec::SmallVec;
 use socket2::SockRef;
 
@@ -88,10 +89,10 @@ impl Sockets {
         self.set.as_fd()
     }
 
-    pub fn insert(&mut self, slot: u32, descriptor: OwnedFd, tls: io::Result<Option<Session>>) -> io::Result<()> {
+    pub fn insert(&mut self, slot: u32, descriptor: OwnedFd, tls: Option<Arc<ServerConfig>>) -> io::Result<()> {
         self.by_slot.resize_with(self.by_slot.len().max(slot as usize + 1), || None);
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::ET;
-        let (stream, tls) = (TcpStream::from(descriptor), tls?.map(Box::new));
+        let (stream, tls) = (TcpStream::from(descriptor), tls.map(Session::new).transpose()?.map(Box::new));
         stream.set_nonblocking(true)?;
         epoll::add(&self.set, &stream, EventData::new_u64(slot.into()), interest)?;
         self.by_slot[slot as usize] =

@@ -1,73 +1,14 @@
-//! TLS, by rustls: the server's configuration, and one connection's session.
+//! One connection's TLS session, by rustls.
 
 use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
 use std::net::TcpStream;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig, ServerConnection};
+use rustls::{ServerConfig, ServerConnection};
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 
-use super::StartError;
 use crate::limits::READ_BYTES;
-
-/// PEM files.
-#[derive(Clone)]
-pub struct TlsFiles {
-    pub certificate: PathBuf,
-    pub key: PathBuf,
-    /// The authorities whose client certificates are accepted.
-    pub client_authorities: Option<PathBuf>,
-    pub require_client_certificate: bool,
-}
-
-fn unusable(path: &Path, cause: impl std::fmt::Display) -> StartError {
-    StartError::new(format!("cannot use {} for TLS: {cause}", path.display()), "It must be a readable PEM file")
-}
-
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, StartError> {
-    let found: Vec<_> =
-        CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(|error| unusable(path, error))?;
-    if found.is_empty() { Err(unusable(path, "it holds no certificate")) } else { Ok(found) }
-}
-
-impl TlsFiles {
-    pub(super) fn load(&self) -> Result<Arc<ServerConfig>, StartError> {
-        #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller to build than aws-lc")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = match &self.client_authorities {
-            None => WebPkiClientVerifier::no_client_auth(),
-            Some(path) => {
-                let mut roots = RootCertStore::empty();
-                certificates(path)?
-                    .into_iter()
-                    .try_for_each(|authority| roots.add(authority))
-                    .map_err(|error| unusable(path, error))?;
-                let required = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-                let verifier =
-                    if self.require_client_certificate { required } else { required.allow_unauthenticated() };
-                verifier.build().map_err(|error| unusable(path, error))?
-            }
-        };
-        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|error| unusable(&self.key, error))?;
-        let config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()
-            .expect("ring has the default versions")
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(certificates(&self.certificate)?, key);
-        config.map(Arc::new).map_err(|error| {
-            let (certificate, key) = (self.certificate.display(), self.key.display());
-            StartError::new(
-                format!("cannot use {certificate} with {key} for TLS: {error}"),
-                "The key must be that of the first certificate",
-            )
-        })
-    }
-}
 
 pub(super) struct Session {
     connection: ServerConnection,
