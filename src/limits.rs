@@ -56,6 +56,10 @@ pub const HTTP_BODY_BYTES: usize = 20 * MIB;
 pub const HTTP_IMPORT_BYTES: usize = 128 * MIB;
 /// How long a body may take to arrive, and a shard to answer for it.
 pub const HTTP_BODY_MS: u64 = 60_000;
+/// Large answers that clients have yet to read, for the API and again for metrics: two lists of 100,000 queues.
+pub const HTTP_UNREAD_BYTES: usize = 128 * MIB;
+/// Lists that are put together at a time: each holds a report of every queue while it waits for the shards.
+pub const HTTP_LISTINGS_MAX: usize = 4;
 /// Messages on one page of a queue, as for any listing.
 pub const BROWSE_MESSAGES_MAX: usize = 500;
 /// Queues or connections that a shard reports between two turns.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 
 use super::failure::{Answer, Failure};
-use crate::amqp::{ArrayBuf, Table, TableBuf, Value};
+use crate::amqp::{ArrayBuf, SHORT_STRING_MAX_BYTES, Table, TableBuf, Value};
 
 /// An empty text is an empty object.
 pub(super) fn parse<T: DeserializeOwned>(text: &[u8]) -> serde_json::Result<T> {
@@ -32,7 +32,11 @@ impl TryFrom<Option<String>> for Name {
 
     fn try_from(text: Option<String>) -> Result<Self, Self::Error> {
         let text = text.unwrap_or_default();
-        if text.len() <= 255 { Ok(Self(text.into())) } else { Err("a name or key is longer than 255 bytes") }
+        if text.len() <= SHORT_STRING_MAX_BYTES {
+            Ok(Self(text.into()))
+        } else {
+            Err("a name or key is longer than 255 bytes")
+        }
     }
 }
 

@@ -22,13 +22,11 @@ use super::call::Api;
 use super::history::History;
 use super::json::Name;
 use super::{metrics, routes};
-use crate::limits::{HTTP_HEAD_BYTES, HTTP_LARGE_BODIES, HTTP_PATIENCE_MS};
+use crate::limits::{HTTP_HEAD_BYTES, HTTP_LARGE_BODIES, HTTP_LISTINGS_MAX, HTTP_PATIENCE_MS};
 use crate::runtime::{self, Addresses, Handle, StartError};
 
 const PATIENCE: Duration = Duration::from_millis(HTTP_PATIENCE_MS);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
-/// Lists that are put together at a time: each holds a report of every queue while it waits for the shards.
-const LISTINGS_MAX: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
@@ -90,7 +88,7 @@ impl Listeners {
             history,
             vhost_edits: Default::default(),
             large_bodies: Arc::new(Semaphore::new(HTTP_LARGE_BODIES)),
-            listings: Arc::new(Semaphore::new(LISTINGS_MAX)),
+            listings: Arc::new(Semaphore::new(HTTP_LISTINGS_MAX)),
             unread: Default::default(),
         }));
         let metrics = site(metrics::routes(broker.clone()));

@@ -9,7 +9,7 @@ use super::call::{Call, done, found, stored};
 use super::failure::{Answer, Failure};
 use super::json::{Fields, Name, loose};
 use crate::amqp::Value;
-use crate::catalog::{ApplyTo, Catalog, Change, Pattern, Policy, Resource, Right};
+use crate::catalog::{ALTERNATE_EXCHANGE, ApplyTo, Catalog, Change, Pattern, Policy, Resource, Right};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct PolicyDefinition {
@@ -80,7 +80,7 @@ fn check_diversions(call: &Call, catalog: &Catalog, policy: &Policy) -> Answer<(
         let mut sources = catalog.queues().filter(|queue| is_matched(queue.vhost, &queue.spec.name));
         sources.try_for_each(|queue| permission.check(Right::Read, queue.spec.resource()))?;
     }
-    if let Some(Value::String(target)) = definition.get("alternate-exchange") {
+    if let Some(Value::String(target)) = definition.get(ALTERNATE_EXCHANGE) {
         permission.check(Right::Write, Resource::exchange(&policy.vhost, target))?;
         let mut sources = catalog.exchanges().filter(|exchange| is_matched(exchange.vhost, &exchange.spec.name));
         sources.try_for_each(|exchange| permission.check(Right::Read, exchange.spec.resource()))?;

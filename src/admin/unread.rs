@@ -14,10 +14,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 
 use super::failure::{Answer, Failure};
-use crate::limits::{HTTP_SMALL_BODY_BYTES, MIB};
-
-/// For the API, and again for metrics: two lists of 100,000 queues.
-const UNREAD_BYTES_MAX: usize = 128 * MIB;
+use crate::limits::{HTTP_SMALL_BODY_BYTES, HTTP_UNREAD_BYTES};
 
 /// In bytes.
 #[derive(Clone, Default)]
@@ -26,7 +23,7 @@ pub(super) struct Unread(Arc<AtomicUsize>);
 impl Unread {
     /// The answer's own size doesn't matter, so that none is too large ever to be sent.
     pub fn require_room(&self) -> Answer<()> {
-        if self.0.load(Relaxed) >= UNREAD_BYTES_MAX {
+        if self.0.load(Relaxed) >= HTTP_UNREAD_BYTES {
             return Err(Failure::unavailable("other clients have yet to read their large answers; try again"));
         }
         Ok(())

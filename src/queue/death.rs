@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::amqp::{Array, ArrayBuf, Properties, Table, TableBuf, Value};
+use crate::amqp::{Array, ArrayBuf, Properties, SHORT_STRING_MAX_BYTES, Table, TableBuf, Value};
 use crate::catalog::{BLIND_COPY_HEADER, carbon_copies};
 use crate::model::{Content, DELAY_HEADER, DeadLetterRoute, DeathReason, Millis, Record, RecordHead, Traits, delay_ms};
 
@@ -112,7 +112,7 @@ pub(super) struct LastDeath<'a> {
 impl<'a> LastDeath<'a> {
     pub fn of(record: Record<'a>) -> Option<Self> {
         let name = |value: Option<Value<'a>>| match value {
-            Some(Value::String(name)) if name.len() <= u8::MAX.into() => Some(name),
+            Some(Value::String(name)) if name.len() <= SHORT_STRING_MAX_BYTES => Some(name),
             _ => None,
         };
         let entry = entries(history(record.properties().headers?)).next()?;

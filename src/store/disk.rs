@@ -19,6 +19,13 @@ pub struct FileId {
     pub serial: u64,
 }
 
+impl FileId {
+    /// Which of its shard's two log files a use is of.
+    pub(super) fn turn(self) -> usize {
+        (self.serial % 2) as usize
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum FileName {
     /// A shard writes to its two logs in turn.
@@ -31,7 +38,7 @@ pub enum FileName {
 
 impl FileName {
     pub(super) fn log(id: FileId) -> Self {
-        Self::Log { shard: ShardId(id.shard), turn: (id.serial % 2) as u8 }
+        Self::Log { shard: ShardId(id.shard), turn: id.turn() as u8 }
     }
 
     pub fn parse(name: &str) -> Option<Self> {

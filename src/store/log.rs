@@ -12,6 +12,8 @@ use crate::model::{Records, StoreId};
 
 /// A sync that grows a file takes twice as long, so a log grows in steps of this size.
 const GROWTH_BYTES: u64 = MIB as u64;
+/// A count and the longest mark that is logged, with each number at its longest.
+const MARK_BYTES_MAX: usize = 32;
 
 #[derive(Debug)]
 pub enum LogEntry {
@@ -55,7 +57,7 @@ impl Commit {
                     }
                 }
                 LogEntry::Mark { queue, ref range, mark } => {
-                    let mut payload = [0; 32];
+                    let mut payload = [0; MARK_BYTES_MAX];
                     let payload =
                         postcard::to_slice(&(range.end - range.start, mark), &mut payload).map_err(io::Error::other)?;
                     writer.write(Entry { kind: Kind::Mark, queue, sequence: range.start, payload })?;

@@ -187,7 +187,7 @@ impl Store {
         self.jobs.push_back(Job::Commit(Commit {
             file: FileName::log(self.log),
             marker: self.reader.secret.marker(self.log),
-            position: self.positions[turn(self.log)],
+            position: self.positions[self.log.turn()],
             log_bytes: self.log_bytes,
             entries,
         }));
@@ -198,7 +198,7 @@ impl Store {
     pub fn handle_commit(&mut self, result: io::Result<LogPosition>, now: Millis) -> (Durability, bool) {
         let log = self.committing.take().expect("a commit was under way");
         match &result {
-            Ok(position) => self.positions[turn(log)] = *position,
+            Ok(position) => self.positions[log.turn()] = *position,
             Err(error) => {
                 tracing::error!(%error, file = %FileName::log(log), "cannot write the log; its publishes are refused");
                 self.log_failed |= log == self.log;
@@ -263,7 +263,7 @@ impl Store {
         let failed = self.poll_commit(now);
         if mem::take(&mut self.other_log_free) {
             self.log.serial += 1;
-            self.positions[turn(self.log)].end = 0;
+            self.positions[self.log.turn()].end = 0;
             self.log_failed = false;
         }
         if surveys {
@@ -409,10 +409,6 @@ impl Store {
     }
 
     fn log_is_full(&self) -> bool {
-        self.positions[turn(self.log)].end >= self.log_bytes
+        self.positions[self.log.turn()].end >= self.log_bytes
     }
-}
-
-fn turn(log: FileId) -> usize {
-    (log.serial % 2) as usize
 }

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use shardmq::amqp::method::{BasicConsume, BasicConsumeOk};
-use shardmq::limits::HTTP_HEAD_BYTES;
+use shardmq::limits::{HTTP_HEAD_BYTES, HTTP_UNREAD_BYTES};
 
 use crate::http::{Api, HTTP, with_api};
 use crate::support::eventually;
@@ -99,7 +99,6 @@ fn a_queue_that_expires_during_the_start_is_gone_from_the_api() {
 
 #[test]
 fn answers_that_nobody_reads_do_not_pile_up() {
-    const LIMIT_BYTES: usize = 128 << 20;
     // More than a socket's buffers take.
     const BODY_BYTES: usize = 16 << 20;
     with_api(|broker, api| {
@@ -113,7 +112,7 @@ fn answers_that_nobody_reads_do_not_pile_up() {
             assert_eq!(&status, b"HTTP/1.1 200");
             socket
         };
-        let sockets: Vec<_> = (0..LIMIT_BYTES / BODY_BYTES).map(leave_unread).collect();
+        let sockets: Vec<_> = (0..HTTP_UNREAD_BYTES / BODY_BYTES).map(leave_unread).collect();
 
         assert_eq!(api.status("GET", "queues", Value::Null), 503);
         assert_eq!(api.status("POST", "queues/%2F/q/get", json!({ "count": 1, "ackmode": "ack_requeue_false" })), 503);
