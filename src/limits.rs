@@ -185,7 +185,7 @@ pub const LAZY_COMMIT_MS: u64 = 200;
 /// How often disk space is reclaimed while messages are acknowledged, and a failed job is tried again.
 pub const RECLAIM_MS: u64 = 1_000;
 /// Bytes in queues without consumers count this many times towards a spill: nobody will want them soon.
-pub const COLD_WEIGHT: usize = 6;
+pub const COLD_WEIGHT: usize = 8;
 
 /// One shard's share of memory and disk.
 #[derive(Clone, Copy, Debug)]
@@ -224,8 +224,8 @@ impl Budget {
         connections: usize,
     ) -> Self {
         let (memory, disk) = (memory_bytes / shards, disk_bytes / shards);
-        // Beyond these sizes a checkpoint gets no cheaper per byte, and start-up gets slower.
-        let log_bytes = (disk / 16).clamp(MIB, 32 * MIB);
+        // Whatever is still queued when a log is full is written again, but a start after a crash reads all logs.
+        let log_bytes = (disk / 16).clamp(MIB, (512 * MIB / shards).clamp(32 * MIB, 64 * MIB));
         let transit_bytes = (memory / 16).clamp(2 * MIB, 64 * MIB);
         Self {
             spill_bytes: (memory / 8).clamp(MIB, 24 * MIB).min(log_bytes),

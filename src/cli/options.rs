@@ -134,7 +134,7 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDMQ_MEMORY_LIMIT", value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
 
-    /// Publishers are blocked while less than this is free on the disk [default: 128MiB a shard, at most a quarter of the disk]
+    /// Publishers are blocked while less than this is free on the disk [default: 128 to 256MiB a shard, at most a quarter of the disk]
     #[arg(long, env = "SHARDMQ_DISK_FREE_LIMIT", value_name = "SIZE")]
     disk_free_limit: Option<ByteSize>,
 
