@@ -17,14 +17,21 @@ def may_reach_limit: IN("large", "latency", "durable", "durable-wide", "durable-
 # One line. The input has the results of each broker; `met` is given their figures and the ratio.
 def line($name; figure; show; $target; met):
   {ours: (.ours.median | figure), theirs: (.theirs.median | figure), limit: (.limit.median | figure)} as $figures
+  | .limit.broker as $limit
   | ($figures.ours | over($figures.theirs)) as $ratio
   | select($figures.ours)
   | [ $name, ($figures.ours, $figures.theirs | show), ($ratio | times), $target,
       (if any(.ours.faults[]; . > 0) then "FAULTS" elif $target == "" then "" else $figures + {$ratio} | met end),
-      ($figures.limit | show | if . == "" then . else "\(.) \($name | if test("^durable|^backlog") then "disk" else "relay" end)" end)
+      ($figures.limit | show | if . == "" then . else "\(.) \($limit)" end)
     ];
 def verdict($met; $at_limit): if $met then "met" elif $at_limit then "at limit" else "missed" end;
 def cpu: [.ours, .theirs | .median.broker_cpu_us | micros] + [if .ours.generator_limited then "generator-bound" else "" end];
+
+# Of runs that took turns with `durable`, the pair with the median ratio; otherwise the run with the median of the latest.
+def middle_run($name):
+  [("shardmq", "durable") as $broker | map(select(.scenario == $name and .broker == $broker))]
+  | transpose | map({ours: .[0], theirs: .[1]})
+  | sort_by(. as $run | .ours.median | (.rate | over($run.theirs.median.rate)) // .max_us) | .[length / 2 | floor];
 
 def lines($all):
   . as $name
@@ -40,11 +47,12 @@ def lines($all):
         line("latency-busy, p99"; .p99_us; micros; if $bound then "≤ \($bound | micros)" else "" end;
           verdict(.ours <= $bound; false))
     elif $name | test("^(delayed|retry|expiry|groups)") then
+      $all | middle_run($name) |
       (select($name | contains("-paced"))
         | line("\($name), late p50"; .p50_us; micros; ""; .) + cpu,
           line("\($name), late p99"; .p99_us; micros; ""; .),
           line("\($name), latest"; .max_us; micros; "≤ 20 ms"; verdict(.ours <= 20000; false))),
-      (select($name | contains("-paced") | not) | .theirs = ($all | result($name; "durable"))
+      (select($name | contains("-paced") | not)
         | if .theirs then line("\($name), beside durable"; .rate; count; "≥ 0.33×"; verdict(.ratio >= 1 / 3; false))
           else line($name; .rate; count; ""; .) end + cpu),
       (select($name | test("-10?m$")) | line("\($name), memory"; .anonymous_bytes; bytes; ""; .))

@@ -10,7 +10,7 @@ usage() {
 Usage: benches/compare.sh [OPTION...] [SCENARIO...] [-- LOADGEN_FLAG...]
 
 Without scenarios, runs all that have a target. `shardmq-loadgen list` shows the others.
-delayed, retry and expiry take the endings -paced (10,000 a second) and -10m (so many waiting; one run), or both;
+delayed, retry and expiry take the endings -paced (10,000 a second) and -10m (so many waiting), or both;
 groups takes -1m. These four run on shardmq alone.
 
   --quorum               also run the durable loads on RabbitMQ's quorum queues, which sync
@@ -61,7 +61,7 @@ compare() {
     start_rabbitmq "${rabbitmq_settings[@]}"
     add_rabbitmq
     # The relay has no TLS.
-    [[ $tls ]] || case $scenario in firehose | work | topic | headers | large | churn | latency | latency-busy)
+    [[ $tls ]] || case $scenario in firehose | work | durable-single | topic | headers | large | churn | latency | latency-busy)
         start relay $((port + 2)) "$bin_dir/shardmq-loadgen" relay --listen "127.0.0.1:$((port + 2))"
         brokers+=(--url "amqp://127.0.0.1:$((port + 2))#relay" --pid "${started[-1]}")
         ;;
@@ -76,18 +76,20 @@ compare() {
     [[ $scenario == stream* ]] || measure_disk "$scratch/classic.json" >>"$figures"
 }
 
-# For what RabbitMQ lacks. Where a rate has a target, `durable` runs on the same shardmq to be held against.
+# For what RabbitMQ lacks. Where a rate has a target, it takes turns with `durable` to be held against.
 measure_alone() {
-    local name=$1 flags=()
+    local name=$1 flags=() run
     [[ $name != *-paced* ]] || flags+=(--rate 10k)
-    [[ $name != *-10m ]] || flags+=(--waiting 10M --runs 1)
+    [[ $name != *-10m ]] || flags+=(--waiting 10M)
     [[ $name != *-1m ]] || flags+=(--groups 1M)
-    start_shardmq 1
-    if [[ $name =~ ^(delayed|groups) && $name != *-paced* ]]; then
-        measure "$name" durable --url "$scheme://127.0.0.1:$port#durable" --pid "$shardmq_pid"
-    fi
-    measure "$name" "${name%%-*}" "${brokers[@]}" "${flags[@]}"
-    stop_servers
+    for ((run = 0; run < runs; run++)); do
+        start_shardmq 1
+        if [[ $name =~ ^(delayed|groups) && $name != *-paced* ]]; then
+            measure "$name" durable --url "$scheme://127.0.0.1:$port#durable" --pid "$shardmq_pid" --runs 1
+        fi
+        measure "$name" "${name%%-*}" "${brokers[@]}" "${flags[@]}" --runs 1
+        stop_servers
+    done
 }
 
 prepare
