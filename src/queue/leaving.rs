@@ -107,7 +107,7 @@ impl Queue {
             let reason = if self.settings.kind == QueueType::Delay { DeathReason::Due } else { DeathReason::Expired };
             self.condemn(entry.range(), reason, context);
         } else if self.lanes[number].is_live(entry.sequence) {
-            self.schedule().postpone(entry);
+            self.schedule.get_or_insert_default().postpone(entry, self.unacknowledged);
         }
     }
 }

@@ -22,6 +22,10 @@ use crate::store::{Mark, Picked, Purpose, Tally};
 
 const PURPOSES: [Purpose; 2] = [Purpose::Retry, Purpose::Leave];
 
+/// Overdue entries that are kept beyond one for each unacknowledged message. Dead letters are held
+/// too, and millions of those may wait for a target.
+const OVERDUE_SPARE: u64 = 1024;
+
 /// Exists once a queue has had a message that waits for its time, or expires before those ahead of it.
 #[derive(Default)]
 pub(super) struct Schedule {
@@ -40,8 +44,11 @@ impl Schedule {
         &mut self.timetables[purpose as usize]
     }
 
-    pub fn postpone(&mut self, entry: Entry) {
-        self.overdue.insert(entry.sequence, entry);
+    /// Keeps an entry whose message is held. Without one, the message dies when it reaches the head.
+    pub fn postpone(&mut self, entry: Entry, unacknowledged: u64) {
+        if (self.overdue.len() as u64) < unacknowledged + OVERDUE_SPARE {
+            self.overdue.insert(entry.sequence, entry);
+        }
     }
 
     /// Held messages have come back.
