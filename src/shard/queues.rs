@@ -44,7 +44,7 @@ pub(super) struct Queues {
     berths: Vec<Option<Berth>>,
     by_store_id: HashMap<StoreId, Berth>,
     retired: usize,
-    /// To be served in this turn, and in the next. A berth here may have been left since.
+    /// To be served in this turn, and in the next. A berth may be listed twice, or have been left since.
     active: Vec<Berth>,
     unfinished: Vec<Berth>,
     total: Gauges,
@@ -85,10 +85,16 @@ impl Queues {
         Some(&mut self.entries[berth.0 as usize])
     }
 
+    /// The unfinished go first, led by another each turn: the first may use up a budget that all of them share.
     pub fn start_turn(&mut self) {
-        while let Some(berth) = self.unfinished.pop() {
-            self.activate_berth(berth);
+        if self.unfinished.is_empty() {
+            return;
         }
+        self.unfinished.rotate_left(1);
+        for berth in &self.unfinished {
+            self.entries.get_mut(berth.0 as usize).into_iter().for_each(|entry| entry.is_active = true);
+        }
+        self.active.splice(..0, self.unfinished.drain(..));
     }
 
     /// The queue, which will be served in this turn. `None` if it has been deleted.

@@ -1,5 +1,6 @@
-//! Delays, retries, expiry, groups and streams on a clock that the test moves, to the millisecond.
+//! Dead letters, delays, retries, expiry, groups and streams on a clock that the test moves, to the millisecond.
 
+mod dead_letters;
 mod delays;
 mod expiry;
 mod groups;
