@@ -4,11 +4,12 @@
 //! room leaves the line, and joins its end when room comes.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use slab::Slab;
 
 use super::Context;
+use super::succession::{Candidate, Sharing, Succession};
 use super::windows::{WindowId, Windows};
 use crate::mail::{Consume, Outbox, Prefetch, ToChannel};
 use crate::model::{ChannelId, ConsumerId, QueueId, Seat};
@@ -34,13 +35,15 @@ struct Consumer {
     unacked: u32,
     grant: Grant,
     in_line: bool,
+    /// It is listed as waiting for its connection's window.
     stalled: bool,
+    /// Its channel is closing, and the queue is paused until it is cancelled.
     detached: bool,
 }
 
 impl Consumer {
-    fn rank(&self, slot: u32) -> Rank {
-        (Reverse(self.priority), self.generation, slot)
+    fn candidate(&self, slot: u32) -> Candidate {
+        Candidate { priority: Reverse(self.priority), generation: self.generation, slot }
     }
 
     #[inline]
@@ -60,20 +63,6 @@ pub(super) struct Turn {
     pub bytes: usize,
 }
 
-/// Who may receive.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Sharing {
-    #[default]
-    Everyone,
-    /// The first to come, and when it leaves the earliest of the highest priority.
-    SingleActive,
-    /// The earliest of the highest priority, once the one before it has settled all that it holds.
-    SingleActiveByPriority,
-}
-
-/// The least becomes the single active consumer: by priority, by age, and with its slot.
-type Rank = (Reverse<i64>, u32, u32);
-
 #[derive(Default)]
 pub(super) struct Consumers {
     seats: Slab<Consumer>,
@@ -81,11 +70,7 @@ pub(super) struct Consumers {
     /// The line as it was when consumers began to leave together, so that each needn't be looked for in it.
     /// Empty unless the queue is paused.
     set_aside: Vec<Seat>,
-    sharing: Sharing,
-    /// With a single active consumer: who it is, and who should be.
-    active: Option<u32>,
-    successor: Option<u32>,
-    candidates: BTreeSet<Rank>,
+    succession: Succession,
     exclusive: bool,
     /// How many answers and cancellations the queue waits for.
     pauses: u32,
@@ -96,7 +81,7 @@ pub(super) struct Consumers {
 
 impl Consumers {
     pub fn new(sharing: Sharing) -> Self {
-        Self { sharing, ..Self::default() }
+        Self { succession: Succession::new(sharing), ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -118,14 +103,16 @@ impl Consumers {
         !self.line.is_empty()
     }
 
+    /// The exclusive or the single active consumer.
     pub fn sole(&self) -> Option<(ChannelId, ConsumerId)> {
         let exclusive = self.seats.iter().next().filter(|_| self.exclusive).map(|(_, consumer)| consumer);
-        exclusive.or(self.active.map(|slot| &self.seats[slot as usize])).map(|consumer| (consumer.channel, consumer.id))
+        let active = self.succession.active().map(|slot| &self.seats[slot as usize]);
+        exclusive.or(active).map(|consumer| (consumer.channel, consumer.id))
     }
 
     /// `None` if exclusive use stands in the way.
     pub fn add(&mut self, channel: ChannelId, request: &Consume, windows: &mut Windows) -> Option<Seat> {
-        if self.exclusive || (request.exclusive && (!self.is_empty() || self.sharing != Sharing::Everyone)) {
+        if self.exclusive || (request.exclusive && (!self.is_empty() || self.succession.is_single())) {
             return None;
         }
         self.exclusive = request.exclusive;
@@ -146,10 +133,8 @@ impl Consumers {
             stalled: false,
             detached: false,
         }) as u32;
-        if self.sharing != Sharing::Everyone {
-            self.candidates.insert(self.seats[slot as usize].rank(slot));
-        }
-        self.elect();
+        self.succession.add(self.seats[slot as usize].candidate(slot));
+        self.hand_over();
         self.join_line(slot);
         Some(Seat { slot, generation: self.generation })
     }
@@ -177,11 +162,10 @@ impl Consumers {
             self.line.remove(place);
         }
         self.end_pauses(u32::from(consumer.detached) + u32::from(consumer.grant == Grant::Asked));
-        self.candidates.remove(&consumer.rank(seat.slot));
         windows.leave(consumer.window);
         self.exclusive = false;
-        self.active = self.active.filter(|&slot| slot != seat.slot);
-        self.elect();
+        self.succession.remove(&consumer.candidate(seat.slot));
+        self.hand_over();
     }
 
     /// Tells every consumer that its queue is gone.
@@ -196,7 +180,7 @@ impl Consumers {
     pub fn handle_settled(&mut self, seat: Seat, count: u32) {
         if let Some(consumer) = self.get(seat) {
             consumer.unacked -= count;
-            if self.active != self.successor {
+            if self.succession.awaits_hand_over() {
                 self.hand_over();
             }
             self.join_line(seat.slot);
@@ -312,8 +296,7 @@ impl Consumers {
     /// How many messages and bytes the consumer can take, if its channel agrees. With none, it leaves the line's head.
     #[inline(always)]
     pub fn room_of(&mut self, seat: Seat, queue: QueueId, windows: &mut Windows) -> Option<(u32, usize)> {
-        let slot = Some(seat.slot);
-        let is_active = self.sharing == Sharing::Everyone || (self.active, self.successor) == (slot, slot);
+        let is_active = self.succession.may_receive(seat.slot);
         let consumer = self.get(seat)?;
         let (room, bytes) = (if is_active { consumer.room(windows) } else { 0 }, windows.room_bytes(consumer.window));
         if room > 0 && bytes == 0 && !consumer.stalled {
@@ -324,7 +307,7 @@ impl Consumers {
             return Some((room, bytes));
         }
         windows.note_full(queue, consumer.unacked);
-        if self.line.front() == slot.as_ref() {
+        if self.line.front() == Some(&seat.slot) {
             self.leave_line();
         }
         None
@@ -391,17 +374,12 @@ impl Consumers {
         }
     }
 
-    fn elect(&mut self) {
-        let incumbent = self.active.filter(|_| self.sharing == Sharing::SingleActive);
-        self.successor = incumbent.or(self.candidates.first().map(|&(.., slot)| slot));
-        self.hand_over();
-    }
-
+    /// To the successor, if the single active consumer has nothing left to settle.
     fn hand_over(&mut self) {
-        if self.active.is_none_or(|slot| self.seats[slot as usize].unacked == 0) {
-            self.active = self.successor;
+        if self.succession.active().is_none_or(|slot| self.seats[slot as usize].unacked == 0) {
+            self.succession.hand_over();
         }
-        if let Some(slot) = self.active {
+        if let Some(slot) = self.succession.active() {
             self.join_line(slot);
         }
     }

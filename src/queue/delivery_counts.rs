@@ -6,7 +6,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::lane::{Position, Taken};
+use super::lane::Taken;
+use super::lookup::Position;
 use super::serve::Interrupted;
 use super::{Context, Queue};
 use crate::amqp::Value;

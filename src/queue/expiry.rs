@@ -5,8 +5,8 @@
 
 use smallvec::SmallVec;
 
-use super::lane::Position;
 use super::leaving::TRANSIENT;
+use super::lookup::Position;
 use super::serve::{Interrupted, TurnBudget};
 use super::shelf::Place;
 use super::timetable::Entry;

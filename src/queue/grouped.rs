@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::consumers::Turn;
 use super::groups::{Groups, Name, Owner};
-use super::lane::Position;
+use super::lookup::Position;
 use super::serve::{Interrupted, TurnBudget};
 use super::{Context, Queue};
 use crate::limits::GROUP_LOOK_AHEAD;
@@ -105,8 +105,8 @@ impl Queue {
                 continue;
             }
             let loader = &mut context.loader(self.store_id);
-            let found = lane.find(sequence..sequence + 1, loader).position()?;
-            lane.read_ahead(sequence, loader);
+            let found = lane.shelf.find(sequence..sequence + 1, loader).position()?;
+            lane.shelf.read_ahead(sequence, loader);
             if let Some(position) = found {
                 groups.seen_end = sequence + 1;
                 return Ok(Some(groups.park(sequence, Name::of(sequence, lane.record(position), header))));

@@ -7,27 +7,13 @@
 
 use std::ops::Range;
 
+use super::lookup::{Loader, Lookup, Position};
 use super::shelf::{Place, Shelf};
-use crate::limits::READ_AHEAD_EXTENTS;
 use crate::mail::Parcel;
-use crate::model::{Record, Records, SeqSet, StoreId, first_of_lane, lane_of};
-use crate::store::{Damage, Extent, LaneState, Loaded, Mark, RecoveredLane, Store, Tally};
+use crate::model::{Record, SeqSet, first_of_lane, lane_of};
+use crate::store::{Damage, Extent, LaneState, Loaded, Mark, RecoveredLane, Tally};
 
 const ALL: Range<u64> = 0..u64::MAX;
-
-/// A message whose record is in memory. Good until the lane next changes.
-#[derive(Clone, Copy)]
-pub(super) struct Position {
-    pub sequence: u64,
-    pub block: usize,
-}
-
-pub(super) enum Head {
-    Empty,
-    /// Asked for from disk.
-    Loading,
-    At(Position),
-}
 
 /// Messages that have just become held.
 pub(super) struct Taken {
@@ -37,14 +23,6 @@ pub(super) struct Taken {
     /// Whether they had been delivered before, and whether they may have been.
     pub returned: bool,
     pub redelivered: bool,
-}
-
-/// How a lane asks for its extents.
-pub(super) struct Loader<'a> {
-    pub store: &'a mut Store,
-    pub queue: StoreId,
-    /// Whether the cache has room for reading ahead.
-    pub reads_ahead: bool,
 }
 
 #[derive(Default)]
@@ -57,6 +35,7 @@ pub(super) struct Lane {
     returned: SeqSet,
     /// Returned messages that no client has seen.
     unseen: SeqSet,
+    /// Messages below this were there at the last crash, and so may have been delivered.
     doubtful_below: u64,
     fresh: Tally,
     /// An estimate if messages came back whose records were only on disk.
@@ -135,11 +114,12 @@ impl Lane {
         &self.returned
     }
 
-    /// The returned messages that a client has seen, and how many they are.
+    /// The returned messages that a client has seen.
     pub fn seen(&self) -> SeqSet {
         self.returned.without(&self.unseen)
     }
 
+    /// How many those are.
     #[inline]
     pub fn redeliverable(&self) -> u64 {
         self.returned.len() - self.unseen.len()
@@ -222,20 +202,20 @@ impl Lane {
     }
 
     #[inline(always)]
-    pub fn head(&mut self, loader: &mut Loader<'_>) -> Head {
+    pub fn head(&mut self, loader: &mut Loader<'_>) -> Lookup {
         while let Some(sequence) = self.first_ready() {
             match self.open(sequence, loader) {
-                Head::Empty => {}
+                Lookup::Nothing => {}
                 found => return found,
             }
         }
-        Head::Empty
+        Lookup::Nothing
     }
 
     /// Finds one live message. If there is none, the lane forgets it and the rest of its gap.
     #[inline(always)]
-    pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Head {
-        self.reach(sequence, loader).unwrap_or_else(|end| {
+    pub fn open(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Lookup {
+        self.shelf.reach(sequence, loader).unwrap_or_else(|end| {
             self.phantoms = self.phantoms.saturating_sub(self.returned.remove(sequence..end));
             self.unseen.remove(sequence..end);
             self.waiting.remove(sequence..end);
@@ -243,43 +223,8 @@ impl Lane {
                 self.cursor = end.min(self.next);
             }
             self.correct_tallies();
-            Head::Empty
+            Lookup::Nothing
         })
-    }
-
-    /// Finds the first record in `range`, and changes nothing.
-    #[inline]
-    pub fn find(&mut self, mut range: Range<u64>, loader: &mut Loader<'_>) -> Head {
-        while !range.is_empty() {
-            match self.reach(range.start, loader) {
-                Ok(found) => return found,
-                Err(gap_end) => range.start = gap_end,
-            }
-        }
-        Head::Empty
-    }
-
-    /// Fails with the end of the gap that the number lies in.
-    #[inline(always)]
-    fn reach(&mut self, sequence: u64, loader: &mut Loader<'_>) -> Result<Head, u64> {
-        match self.shelf.locate(sequence) {
-            Place::Block(block) => Ok(Head::At(Position { sequence, block })),
-            Place::Extent(at) => {
-                self.shelf.start_loading(at..at + 1).for_each(|extent| loader.store.load(loader.queue, extent));
-                Ok(Head::Loading)
-            }
-            Place::Gap(end) => Err(end),
-        }
-    }
-
-    #[inline]
-    pub fn read_ahead(&mut self, from: u64, loader: &mut Loader<'_>) {
-        if loader.reads_ahead && from < self.shelf.stored_end {
-            let at = self.shelf.extent_from(from);
-            self.shelf
-                .start_loading(at..at + 1 + READ_AHEAD_EXTENTS)
-                .for_each(|extent| loader.store.load(loader.queue, extent));
-        }
     }
 
     /// Where reading goes on in order: a requeued message may lie far behind that.
@@ -336,7 +281,7 @@ impl Lane {
     pub fn put_back(&mut self, range: Range<u64>, seen: bool) {
         self.held.remove(range.clone());
         self.returned.insert(range.clone());
-        self.returned_body_bytes += self.body_bytes_in(range.clone());
+        self.returned_body_bytes += self.shelf.body_bytes_in(range.clone());
         if !seen {
             self.mark_unseen(range);
         }
@@ -346,7 +291,7 @@ impl Lane {
     pub fn pass_over(&mut self, end: u64) -> Range<u64> {
         let passed = self.cursor..end.clamp(self.cursor, self.next);
         let body_bytes =
-            if passed.end == self.next { self.fresh.body_bytes } else { self.body_bytes_in(passed.clone()) };
+            if passed.end == self.next { self.fresh.body_bytes } else { self.shelf.body_bytes_in(passed.clone()) };
         let before = self.returned.len();
         while self.cursor < passed.end {
             let (end, is_gap) = match self.shelf.locate(self.cursor) {
@@ -410,7 +355,7 @@ impl Lane {
 
     /// Holds returned messages without reading them.
     pub fn hold(&mut self, range: Range<u64>) {
-        let body_bytes = self.body_bytes_in(range.clone());
+        let body_bytes = self.shelf.body_bytes_in(range.clone());
         self.hold_sized(range, body_bytes);
     }
 
@@ -465,30 +410,6 @@ impl Lane {
             self.returned_body_bytes = 0;
         }
         self.phantoms = self.phantoms.min(self.returned.len().saturating_sub(1));
-    }
-
-    fn body_bytes_in(&mut self, mut range: Range<u64>) -> u64 {
-        let mut body_bytes = 0;
-        while !range.is_empty() {
-            let end = match self.shelf.locate(range.start) {
-                Place::Block(at) => {
-                    let block = &mut self.shelf.blocks[at];
-                    let (end, offset) = (range.end.min(block.range.end), block.offset_of(range.start));
-                    block.set_bookmark(range.start, offset);
-                    let records = Records(&block.bytes()[offset..]).take((end - range.start) as usize);
-                    body_bytes += records.map(|record| record.body().len() as u64).sum::<u64>();
-                    end
-                }
-                Place::Extent(at) => {
-                    let Extent { end, tally, .. } = self.shelf.extents[at].extent;
-                    body_bytes += (range.end.min(end) - range.start) * tally.body_bytes / tally.messages.max(1);
-                    end
-                }
-                Place::Gap(end) => end,
-            };
-            range.start = end;
-        }
-        body_bytes
     }
 }
 

@@ -16,6 +16,7 @@ mod imminent;
 mod lane;
 mod leaving;
 mod length;
+mod lookup;
 mod moves;
 mod picks;
 mod priority;
@@ -28,7 +29,9 @@ mod serve;
 mod shelf;
 mod spill;
 mod stream;
+mod succession;
 mod timetable;
+mod transitions;
 mod windows;
 
 use std::collections::VecDeque;
@@ -38,16 +41,16 @@ use hdrhistogram::Histogram;
 use smallvec::SmallVec;
 
 pub use self::browse::{Glimpse, Page};
-use self::consumers::{Consumers, Sharing};
+use self::consumers::Consumers;
 use self::dead_letters::DeadLetters;
 pub use self::dead_letters::Ticket;
 pub use self::death::DeadLetter;
 use self::delivery_counts::DeliveryCounts;
 use self::expiry::Expiry;
 use self::groups::Groups;
-use self::lane::{Lane, Loader};
+use self::lane::Lane;
+use self::lookup::Loader;
 pub use self::moves::{Departure, Destination, Move, Obstacle};
-use self::priority::REFUSED_LANE;
 pub use self::report::{Gauges, QueueReport};
 pub use self::requests::Reply;
 use self::schedule::Schedule;
@@ -55,13 +58,14 @@ pub use self::serve::Interrupted;
 pub use self::shelf::Footprint;
 pub use self::spill::SpillOrder;
 use self::stream::Stream;
+use self::succession::Sharing;
 pub use self::windows::Windows;
 use crate::mail::{Origin, Outbox, Outcome, Parcel, Prefetch};
 use crate::model::{
     ChannelId, DeathReason, Meter, Millis, QueueCounter, QueueId, QueueSettings, QueueType, Seat, SeqSet, StoreId,
-    Traits, lane_of,
+    Traits,
 };
-use crate::store::{LogEntry, Mark, Store, Tally};
+use crate::store::{Store, Tally};
 
 /// What a queue needs of its shard.
 pub struct Context<'a> {
@@ -278,78 +282,5 @@ impl Queue {
             self.lanes.push(Lane::new(self.lanes.len()));
         }
         &mut self.lanes[number]
-    }
-
-    #[inline]
-    fn append(&mut self, lane: usize, arrival: Arrival<'_>, context: &mut Context<'_>) {
-        self.lane_mut(lane);
-        // A delayed message's time to live starts when it has been routed.
-        if (arrival.traits.expires || self.expiry.is_some())
-            && self.settings.kind != QueueType::Delay
-            && lane != REFUSED_LANE
-        {
-            self.note_deadlines(lane, arrival);
-        }
-        let range = self.lanes[lane].append(arrival.records, arrival.tally, arrival.share);
-        if self.stores(arrival.traits) {
-            self.lanes[lane].lasting_end = range.end;
-            self.has_stored_state = true;
-            let entry =
-                LogEntry::Messages { queue: self.store_id, first: range.start, records: arrival.records.share() };
-            context.store.append(entry, context.now);
-        } else {
-            self.lanes[lane].has_gaps = true;
-        }
-    }
-
-    /// Held messages are done with.
-    #[inline]
-    fn discard(&mut self, range: Range<u64>, context: &mut Context<'_>) {
-        self.lanes[lane_of(range.start)].settle(range.clone());
-        self.note_settled(range, context);
-    }
-
-    #[inline]
-    fn note_settled(&mut self, range: Range<u64>, context: &mut Context<'_>) {
-        if let Some(counts) = &mut self.delivery_counts {
-            counts.forget(range.clone());
-        }
-        if let Some(groups) = &mut self.groups {
-            groups.handle_gone(range.clone());
-        }
-        if let Some(schedule) = &mut self.schedule {
-            schedule.handle_gone(range.clone());
-        }
-        if range.start < self.lanes[lane_of(range.start)].shelf.stored_end {
-            context.store.want_reclaim(context.now);
-        }
-        self.log(range, Mark::Settled, context);
-    }
-
-    #[inline]
-    fn log(&mut self, range: Range<u64>, mark: Mark, context: &mut Context<'_>) {
-        if range.start < self.lanes[lane_of(range.start)].lasting_end && self.settings.stored {
-            context.store.append(LogEntry::Mark { queue: self.store_id, range, mark }, context.now);
-        }
-    }
-
-    /// Held messages are ready again, in their old places.
-    fn put_back(&mut self, range: Range<u64>, seen: bool) {
-        self.note_returned(range.clone());
-        self.lanes[lane_of(range.start)].put_back(range, seen);
-    }
-
-    /// Held messages are ready or waiting again.
-    fn note_returned(&mut self, range: Range<u64>) {
-        self.groups.iter_mut().for_each(|groups| groups.handle_return(range.clone()));
-        self.schedule.iter_mut().for_each(|schedule| schedule.handle_return(range.clone()));
-    }
-
-    /// Lets a message from `end` on leave out of turn.
-    fn pass_over(&mut self, lane: usize, end: u64, context: &mut Context<'_>) {
-        let passed = self.lanes[lane].pass_over(end);
-        if !passed.is_empty() {
-            self.uncount_delivery(passed, false, context);
-        }
     }
 }

@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::browse::HEAD;
 use super::death::LastDeath;
-use super::lane::{Position, Taken};
+use super::lane::Taken;
+use super::lookup::Position;
 use super::serve::{Interrupted, TurnBudget};
 use super::{Context, Queue};
 use crate::model::{Content, Millis, QueueId, Record, RecordHead, first_of_lane, lane_of};

@@ -9,7 +9,8 @@ use std::ops::Range;
 use bytes::Bytes;
 use hashbrown::HashMap;
 
-use super::lane::{Lane, Loader};
+use super::lane::Lane;
+use super::lookup::Loader;
 use super::serve::Interrupted;
 use super::shelf::Place;
 use super::{Context, Queue, capacity_after_burst};

@@ -1,6 +1,6 @@
 //! Which lane a message waits in, and which lane is served next.
 
-use super::lane::Position;
+use super::lookup::Position;
 use super::serve::Interrupted;
 use super::{Context, Queue};
 use crate::model::QueueType;

@@ -1,7 +1,7 @@
 //! Serving a queue: expire, answer gets, deliver, and trim to the length limit.
 
 use super::consumers::Turn;
-use super::lane::{Head, Position};
+use super::lookup::Position;
 use super::{Context, Queue};
 use crate::limits::{MESSAGE_OVERHEAD_BYTES, QUEUE_TURN_BYTES};
 use crate::mail::{Answer, Delivery, Run, ToChannel};
@@ -32,17 +32,6 @@ impl TurnBudget {
     #[inline]
     pub fn spend(&mut self, bytes: usize, messages: u64) {
         self.0 = self.0.saturating_sub(bytes + messages as usize * MESSAGE_OVERHEAD_BYTES);
-    }
-}
-
-impl Head {
-    #[inline]
-    pub(super) fn position(self) -> Result<Option<Position>, Interrupted> {
-        match self {
-            Self::Empty => Ok(None),
-            Self::Loading => Err(Interrupted::Waiting),
-            Self::At(position) => Ok(Some(position)),
-        }
     }
 }
 
@@ -215,7 +204,7 @@ impl Queue {
     fn read_ahead(&mut self, context: &mut Context<'_>) {
         if let Some(lane) = self.highest_ready_lane() {
             let lane = &mut self.lanes[lane];
-            lane.read_ahead(lane.first_undelivered(), &mut context.loader(self.store_id));
+            lane.shelf.read_ahead(lane.first_undelivered(), &mut context.loader(self.store_id));
         }
     }
 

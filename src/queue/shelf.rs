@@ -226,6 +226,31 @@ impl Shelf {
         self.extents.partition_point(|shelved| shelved.extent.end <= sequence)
     }
 
+    /// Exact for the messages in memory. The others count with their extent's average.
+    pub fn body_bytes_in(&mut self, mut range: Range<u64>) -> u64 {
+        let mut body_bytes = 0;
+        while !range.is_empty() {
+            let end = match self.locate(range.start) {
+                Place::Block(at) => {
+                    let block = &mut self.blocks[at];
+                    let (end, offset) = (range.end.min(block.range.end), block.offset_of(range.start));
+                    block.set_bookmark(range.start, offset);
+                    let records = Records(&block.bytes()[offset..]).take((end - range.start) as usize);
+                    body_bytes += records.map(|record| record.body().len() as u64).sum::<u64>();
+                    end
+                }
+                Place::Extent(at) => {
+                    let Extent { end, tally, .. } = self.extents[at].extent;
+                    body_bytes += (range.end.min(end) - range.start) * tally.body_bytes / tally.messages.max(1);
+                    end
+                }
+                Place::Gap(end) => end,
+            };
+            range.start = end;
+        }
+        body_bytes
+    }
+
     /// Marks those of the extents that are only on disk as being loaded, and returns them.
     pub fn start_loading(&mut self, places: Range<usize>) -> impl Iterator<Item = Extent> {
         let places = places.start..places.end.min(self.extents.len());

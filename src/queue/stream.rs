@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 
 use super::consumers::Turn;
-use super::lane::{Lane, Loader, Position};
+use super::lane::Lane;
+use super::lookup::{Loader, Position};
 use super::serve::{Interrupted, TurnBudget};
 use super::{Arrival, Context, Queue};
 use crate::amqp::Value;
@@ -60,15 +61,16 @@ impl Reader {
             && self.position < *limit
         {
             let middle = self.position.midpoint(*limit);
-            match lane.find(middle..*limit, loader).position()?.filter(|&found| lane.record(found).time() < *time) {
+            match lane.shelf.find(middle..*limit, loader).position()?.filter(|&found| lane.record(found).time() < *time)
+            {
                 Some(older) => self.position = older.sequence + 1,
                 None => *limit = middle,
             }
         }
         self.search = None;
-        let found = lane.find(self.position..end, loader).position()?;
+        let found = lane.shelf.find(self.position..end, loader).position()?;
         self.position = found.map_or(self.position.max(end), |position| position.sequence);
-        lane.read_ahead(self.position, loader);
+        lane.shelf.read_ahead(self.position, loader);
         Ok(found)
     }
 }
