@@ -10,6 +10,9 @@ use super::{Answer, Command, Outcome, Publish, Receipt, ToChannel, ToQueue};
 use crate::limits::{PACK_BYTES, SHARE_BYTES};
 use crate::model::{ChannelId, QueueId, Seat, ShardId, Traits};
 
+/// A draft starts with room for as many commands as the last batch had, up to so many.
+const COMMANDS_AHEAD_MAX: usize = 1024;
+
 /// Records, end to end, in one of a batch's buffers.
 #[derive(Clone, Copy, Debug)]
 pub struct Payload {
@@ -134,45 +137,6 @@ impl Draft {
         self.buffers.push(bytes);
         payload
     }
-
-    #[inline(always)]
-    fn publish(
-        &mut self,
-        queues: &[QueueId],
-        payload: Payload,
-        body_bytes: usize,
-        traits: Traits,
-        receipt: Option<Receipt>,
-    ) {
-        let mut known_targets = None;
-        if let Some(Command::Publish(last)) = self.commands.last_mut()
-            && last.targets.open(&self.targets) == queues
-        {
-            let next_receipt =
-                last.receipt.map(|first| Receipt { first_tag: first.first_tag + u64::from(last.count), ..first });
-            let adjacent = (last.payload.buffer, last.payload.end) == (payload.buffer, payload.start);
-            if adjacent && last.traits == traits && next_receipt == receipt {
-                last.payload.end = payload.end;
-                last.count += 1;
-                last.body_bytes += body_bytes as u64;
-                return;
-            }
-            known_targets = Some(last.targets);
-        }
-        let targets = known_targets.unwrap_or_else(|| {
-            let start = self.targets.len() as u32;
-            self.targets.extend(queues.iter().copied());
-            Targets { start, end: self.targets.len() as u32 }
-        });
-        self.commands.push(Command::Publish(Publish {
-            targets,
-            payload,
-            count: 1,
-            body_bytes: body_bytes as u64,
-            traits,
-            receipt,
-        }));
-    }
 }
 
 /// A shard's drafts, one for each shard, itself included.
@@ -237,7 +201,35 @@ impl Outbox {
         traits: Traits,
         receipt: Option<Receipt>,
     ) {
-        self.drafts[queues[0].shard.index()].publish(queues, payload, body_bytes, traits, receipt);
+        let draft = &mut self.drafts[queues[0].shard.index()];
+        let mut known_targets = None;
+        if let Some(Command::Publish(last)) = draft.commands.last_mut()
+            && last.targets.open(&draft.targets) == queues
+        {
+            let next_receipt =
+                last.receipt.map(|first| Receipt { first_tag: first.first_tag + u64::from(last.count), ..first });
+            let adjacent = (last.payload.buffer, last.payload.end) == (payload.buffer, payload.start);
+            if adjacent && last.traits == traits && next_receipt == receipt {
+                last.payload.end = payload.end;
+                last.count += 1;
+                last.body_bytes += body_bytes as u64;
+                return;
+            }
+            known_targets = Some(last.targets);
+        }
+        let targets = known_targets.unwrap_or_else(|| {
+            let start = draft.targets.len() as u32;
+            draft.targets.extend(queues.iter().copied());
+            Targets { start, end: draft.targets.len() as u32 }
+        });
+        draft.commands.push(Command::Publish(Publish {
+            targets,
+            payload,
+            count: 1,
+            body_bytes: body_bytes as u64,
+            traits,
+            receipt,
+        }));
     }
 
     #[inline(always)]
@@ -277,7 +269,7 @@ impl Outbox {
         }
         let (commands, targets, buffers) =
             (mem::take(&mut draft.commands), mem::take(&mut draft.targets), mem::take(&mut draft.buffers));
-        draft.commands.reserve(commands.len().min(1024));
+        draft.commands.reserve(commands.len().min(COMMANDS_AHEAD_MAX));
         Some(Batch { from: self.from, catalog_version, commands, targets, buffers })
     }
 }

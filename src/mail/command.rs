@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Payload, Targets};
 use crate::amqp::Exception;
 use crate::catalog::{Catalog, Change, VhostId};
+use crate::limits::MESSAGE_OVERHEAD_BYTES;
 use crate::model::{ChannelId, ConnectionId, ConsumerId, QueueId, Return, Seat, StreamReading, Traits};
 
 #[derive(Debug)]
@@ -221,7 +222,7 @@ impl Run {
     /// What the run takes of a connection's delivery window.
     #[inline]
     pub fn cost(&self) -> usize {
-        self.payload.len() + self.count as usize * crate::limits::MESSAGE_OVERHEAD_BYTES
+        self.payload.len() + self.count as usize * MESSAGE_OVERHEAD_BYTES
     }
 }
 

@@ -34,7 +34,7 @@ impl Queue {
                 if copies.check().is_ok() && schedule.is_near(entry, context) {
                     // Now, while it is in the cache and takes no search of its block.
                     schedule.imminent.insert_copy(entry, record, Some(context.now));
-                    copies.spend(record.as_bytes().len(), 4);
+                    copies.spend_on_single(record.as_bytes().len());
                 } else {
                     schedule.timetable(Purpose::Leave).insert(entry);
                 }

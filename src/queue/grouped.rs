@@ -10,6 +10,7 @@ use super::{Context, Queue};
 use crate::limits::GROUP_LOOK_AHEAD;
 use crate::model::Seat;
 
+/// With fewer in line, trying each is cheaper than listing the groups' owners.
 const FEW_CONSUMERS: usize = 16;
 
 impl Queue {
@@ -99,7 +100,7 @@ impl Queue {
             && let Some(sequence) = lane.first_unheld_from(groups.seen_end)
         {
             budget.check()?;
-            budget.spend(0, 4);
+            budget.spend_on_single(0);
             if groups.knows(sequence) {
                 groups.seen_end = sequence + 1;
                 continue;

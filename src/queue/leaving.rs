@@ -47,7 +47,7 @@ impl Queue {
             && schedule.timetable(Purpose::Leave).comes_after(entry)
         {
             budget.check()?;
-            budget.spend(0, 4);
+            budget.spend_on_single(0);
             self.leave(entry, context);
         }
         outcome
@@ -63,7 +63,7 @@ impl Queue {
                 break;
             }
             budget.check()?;
-            budget.spend(0, 4);
+            budget.spend_on_single(0);
             schedule.timetable(Purpose::Leave).pop();
             let lane = &mut self.lanes[lane_of(entry.sequence)];
             // A gap passes for live until its extent has been read.

@@ -80,12 +80,12 @@ impl Queue {
     }
 
     /// How many messages may go from the head. A stream keeps what a reader has yet to see, up to a point.
-    fn may_drop(&self) -> u64 {
+    fn droppable(&self) -> u64 {
         let Some(slowest) = self.stream.as_ref().and_then(|stream| stream.positions().min()) else { return u64::MAX };
         let excess_bytes = self.ready().body_bytes.saturating_sub(self.settings.max_length_bytes.unwrap_or(0));
-        let has_passed = slowest.saturating_sub(self.lanes[0].first_ready().unwrap_or(0));
+        let read_by_all = slowest.saturating_sub(self.lanes[0].first_ready().unwrap_or(0));
         // One at a time, so that the reader loses no more than it must.
-        has_passed.max(u64::from(excess_bytes > STREAM_GRACE_BYTES as u64))
+        read_by_all.max(u64::from(excess_bytes > STREAM_GRACE_BYTES as u64))
     }
 
     /// Drops from the head until the queue is within its limits.
@@ -93,7 +93,7 @@ impl Queue {
     pub(super) fn trim(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         self.must_trim = true;
         while self.is_limited() && !self.refuses_overflow() && exceeds(self.ready(), &self.settings) {
-            let most = self.may_drop();
+            let most = self.droppable();
             if most == 0 {
                 break;
             }

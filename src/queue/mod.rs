@@ -241,6 +241,7 @@ impl Queue {
         }
     }
 
+    /// A consumer or a get is done with messages that it held.
     #[inline]
     pub fn settle(&mut self, seat: Seat, range: Range<u64>, outcome: Outcome, context: &mut Context<'_>) {
         self.consumers.handle_settled(seat, (range.end - range.start) as u32);
@@ -276,6 +277,7 @@ impl Queue {
         self.consumers.resume_all();
     }
 
+    /// Adds empty lanes up to this one, if need be.
     #[inline]
     fn lane_mut(&mut self, number: usize) -> &mut Lane {
         while self.lanes.len() <= number {

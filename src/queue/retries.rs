@@ -76,7 +76,7 @@ impl Queue {
             && (self.groups.is_some() || self.lanes[lane_of(entry.sequence)].redeliverable() < READY_MAX)
         {
             budget.check()?;
-            budget.spend(0, 4);
+            budget.spend_on_single(0);
             let is_cut_short = entry.note & CUT_SHORT != 0;
             if is_cut_short && self.lanes[lane_of(entry.sequence)].is_live(entry.sequence) {
                 self.open(entry.sequence, context)?;

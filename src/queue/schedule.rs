@@ -22,6 +22,9 @@ use crate::store::{Mark, Picked, Purpose, Tally};
 
 const PURPOSES: [Purpose; 2] = [Purpose::Retry, Purpose::Leave];
 
+/// Encoded: their flags, with none set.
+const NO_PROPERTIES: &[u8] = &[0; 2];
+
 /// Overdue entries that are kept beyond one for each unacknowledged message. Dead letters are held
 /// too, and millions of those may wait for a target.
 const OVERDUE_SPARE: u64 = 1024;
@@ -65,7 +68,7 @@ impl Schedule {
         }
     }
 
-    /// Whatever is overdue waits for an answer or for a consumer, and is served when that comes.
+    /// Whatever is due already waits for an answer or for a consumer, and is served when that comes.
     pub fn deadline(&self) -> Millis {
         let unready = self.timetables.iter().flat_map(Timetable::next_times);
         let times = unready
@@ -169,7 +172,7 @@ impl Queue {
         let body = postcard::to_stdvec(entries).expect("plain data always encodes");
         let content = Content {
             hidden_headers: &[],
-            properties: &[0; 2],
+            properties: NO_PROPERTIES,
             traits: Traits { persistent: true, ..Traits::default() },
             time: entries[0].due,
             body_bytes: body.len(),
@@ -193,13 +196,16 @@ impl Queue {
         let wanted = schedule.timetable(purpose).wanted_pages(context.now + LEAD_MS);
         let loader = &mut context.loader(self.store_id);
         schedule.picks.hurry(wanted.iter().flat_map(|(_, records)| records.clone()).collect(), &self.lanes, loader);
+        // Other entries are for messages that are ready, and those expire at the head without them.
+        let is_awaited =
+            purpose == if self.settings.kind == QueueType::Delay { Purpose::Leave } else { Purpose::Retry };
         let mut has_poured = false;
         for (mut sheaf, records) in wanted {
             for record in records {
                 let decode = |record: Record<'_>, _: &_| postcard::from_bytes::<Vec<Entry>>(record.body()).ok();
                 let Ok(entries) = self.read_once(record, context, decode).map(Option::flatten) else { break };
                 // The messages of a lost page must not wait for ever. A delayed one says itself when it is due.
-                if entries.is_none() && (purpose == Purpose::Retry) != (self.settings.kind == QueueType::Delay) {
+                if entries.is_none() && is_awaited {
                     self.lanes[lane_of(sheaf.first)].end_wait(sheaf.span());
                     self.regroup();
                 }

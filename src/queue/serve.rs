@@ -15,6 +15,9 @@ pub enum Interrupted {
     OutOfBudget,
 }
 
+/// Handling one message by itself, for its time or its group, is as much work as so many in a run.
+const SINGLE_WEIGHT: u64 = 4;
+
 /// What is left of a queue's turn.
 pub(super) struct TurnBudget(usize);
 
@@ -32,6 +35,11 @@ impl TurnBudget {
     #[inline]
     pub fn spend(&mut self, bytes: usize, messages: u64) {
         self.0 = self.0.saturating_sub(bytes + messages as usize * MESSAGE_OVERHEAD_BYTES);
+    }
+
+    #[inline]
+    pub fn spend_on_single(&mut self, bytes: usize) {
+        self.spend(bytes, SINGLE_WEIGHT);
     }
 }
 

@@ -77,7 +77,7 @@ impl Queue {
         self.schedule.iter_mut().for_each(|schedule| schedule.handle_return(range.clone()));
     }
 
-    /// Lets a message from `end` on leave out of turn.
+    /// Moves the lane's cursor to `end`, so that a message up to there can leave out of turn.
     pub(super) fn pass_over(&mut self, lane: usize, end: u64, context: &mut Context<'_>) {
         let passed = self.lanes[lane].pass_over(end);
         if !passed.is_empty() {

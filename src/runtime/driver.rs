@@ -265,7 +265,8 @@ impl Driver {
         0
     }
 
-    /// One write. After it the shard reports the connection again, for the rest. Returns whether it was dear.
+    /// One write. After it the shard reports the connection again, for the rest. Returns whether it took a
+    /// system call.
     fn write(&mut self, slot: u32) -> bool {
         let sockets = &mut self.wiring.sockets;
         let Some(output) = self.shard.output(slot) else {

@@ -37,11 +37,9 @@ impl Shard {
 
     fn handle_commands(&mut self, Batch { from, catalog_version, commands, targets, buffers }: Batch) {
         if from != self.id {
-            self.services.commons.meter.add(ShardCounter::BatchesReceived, 1);
-            self.services
-                .commons
-                .meter
-                .add(ShardCounter::BatchBytesReceived, buffers.iter().map(|buffer| buffer.len() as u64).sum());
+            let meter = &mut self.services.commons.meter;
+            meter.add(ShardCounter::BatchesReceived, 1);
+            meter.add(ShardCounter::BatchBytesReceived, buffers.iter().map(|buffer| buffer.len() as u64).sum());
         }
         let version_before = self.services.catalog.version();
         for command in commands {

@@ -76,6 +76,7 @@ impl Shard {
         }
     }
 
+    /// Says the verdict, to whoever waits for it.
     #[inline]
     pub(super) fn give(&mut self, verdict: Verdict, stored: bool) {
         let outbox = &mut self.services.outbox;
@@ -102,6 +103,7 @@ impl Shard {
         }
     }
 
+    /// Gives the verdict once the catalog is on disk up to `version`.
     #[inline]
     fn when_defined(&mut self, verdict: Verdict, version: u64) {
         if version <= self.receipts.catalog_synced {

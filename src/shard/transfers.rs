@@ -137,12 +137,11 @@ impl Transfers {
     }
 }
 
+/// Counts each, and logs ever more rarely.
 fn report_lost(letter: &DeadLetter, source: &Entry, services: &mut Services) {
     let is_delayed = letter.reason() == DeathReason::Due;
-    services
-        .commons
-        .meter
-        .add(if is_delayed { ShardCounter::UnroutableDropped } else { ShardCounter::DeadLettersLost }, 1);
+    let counter = if is_delayed { ShardCounter::UnroutableDropped } else { ShardCounter::DeadLettersLost };
+    services.commons.meter.add(counter, 1);
     let (name, reason, so_far) = (&*source.spec.name, letter.reason().name(), source.queue.lost_dead_letters());
     match (so_far.is_power_of_two(), is_delayed) {
         (false, _) => {}
@@ -157,6 +156,7 @@ fn report_lost(letter: &DeadLetter, source: &Entry, services: &mut Services) {
 }
 
 impl Shard {
+    /// A target's verdict on one letter. Its line goes on once all that it has offered are answered.
     pub(super) fn handle_transferred(&mut self, tag: u64, stored: bool) {
         let (transfers, services) = (&mut self.transfers, &mut self.services);
         transfers.unanswered -= 1;
