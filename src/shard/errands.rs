@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::queues::Entry;
+use super::berths::Entry;
 use super::transfers::send_record;
 use super::{Services, Shard, Stop};
 use crate::mail::{Origin, Receipt};

@@ -4,6 +4,7 @@
 //! calls [`Shard::run`], and carries out what it then finds (`poll_*`).
 
 mod accounts;
+mod berths;
 mod checkpoints;
 mod connections;
 mod deliveries;
@@ -14,6 +15,7 @@ mod occupancy;
 mod queues;
 mod receipts;
 mod reports;
+mod seed;
 mod sequencer;
 mod stop;
 mod storage;
@@ -21,84 +23,34 @@ mod timers;
 mod transfers;
 
 use std::collections::VecDeque;
-use std::io;
 
+use hdrhistogram::Histogram;
+
+use self::berths::Queues;
 use self::checkpoints::Progress;
 use self::connections::Connections;
 use self::errands::Errands;
 pub use self::errands::{Intake, Tell};
 use self::memory::Memory;
-use self::queues::Queues;
 use self::receipts::Receipts;
 pub use self::reports::ShardReport;
+pub use self::seed::{Seed, recover, restore_definitions};
 use self::sequencer::Sequencer;
 use self::stop::Stop;
 use self::timers::{Timer, Timers};
 use self::transfers::Transfers;
-use crate::catalog::{Catalog, Change, Definition, Quotas};
+use crate::catalog::Catalog;
 use crate::connection::{self, Commons};
-use crate::limits::Budget;
 use crate::mail::{Batch, Outbox};
 use crate::model::{Millis, ShardId};
 use crate::queue::{self, Windows};
-use crate::store::{self, Disk, Index, Owner, Recovered, Store};
-use hdrhistogram::Histogram;
+use crate::store::{Recovered, Store};
 
 /// How often one `run` handles the mail that the shard sends itself. A declaration takes four rounds.
 const ROUNDS_MAX: usize = 8;
 
 /// Longer waits of messages are recorded as this: a month.
 const WAIT_MAX_MS: u64 = 30 * 24 * 3_600_000;
-
-/// What a shard starts from.
-pub struct Seed {
-    id: ShardId,
-    shards: usize,
-    budget: Budget,
-    definitions: Vec<Change>,
-    recovered: Recovered,
-    secret: u128,
-    pub quotas: Quotas,
-}
-
-impl Seed {
-    /// A copy of the catalog as the shards start with it.
-    pub fn catalog(&self) -> Catalog {
-        Catalog::new(self.shards, self.recovered.run, self.quotas, &self.definitions)
-    }
-}
-
-/// The durable definitions in a folder's index, as the changes that restore them.
-pub fn restore_definitions(index: &Index) -> io::Result<Vec<Change>> {
-    Definition::restore(&index.definitions)
-        .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "a stored definition is unreadable"))
-}
-
-/// Recovers a data folder, and divides it among `shards`. `random` gives secrets.
-pub fn recover(
-    disk: &dyn Disk,
-    shards: usize,
-    budget: Budget,
-    mut random: impl FnMut() -> u128,
-) -> io::Result<Vec<Seed>> {
-    let index = Index::read(disk)?;
-    let definitions = restore_definitions(&index)?;
-    let owners = definitions
-        .iter()
-        .filter_map(Change::stored_queue)
-        .map(|(id, vhost, name)| (id, Owner { shard: ShardId::owner_of(vhost, name, shards), name: name.clone() }));
-    let recovered = store::recover(disk, index, &owners.collect(), shards, budget.log_bytes, random() as u64)?;
-    let seed = |(id, recovered)| Seed {
-        id,
-        shards,
-        budget,
-        definitions: definitions.clone(),
-        recovered,
-        secret: random(),
-        quotas: Quotas::default(),
-    };
-    Ok(ShardId::all(shards).zip(recovered).map(seed).collect())
-}
 
 /// All that a queue or a connection may use while it is borrowed from the shard.
 struct Services {

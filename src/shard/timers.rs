@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::queues::Berth;
+use super::berths::Berth;
 use crate::model::{Millis, NEVER, QueueId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
-use super::queues::{Berth, Entry};
+use super::berths::{Berth, Entry};
 use super::{Services, Shard, Stop, Timer};
 use crate::catalog::QueueSpec;
 use crate::limits::{MATCH_STEPS_PER_TURN, RETRY_MAX_MS, RETRY_MIN_MS};
