@@ -1,16 +1,17 @@
-//! One shard's side of the store: it gathers entries into group commits, decides when a checkpoint
-//! is due, and keeps count of its segments.
+//! One shard's side of the store: it gathers entries into group commits, and decides when a
+//! checkpoint is due.
 //!
 //! At most one commit and one checkpoint are under way. A log file is reused only after a
 //! checkpoint has covered all that it says, and is never written again after a failed commit.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::{io, mem};
 
 use super::checkpoint::{CheckpointFailure, CheckpointJob, SegmentHold};
 use super::definitions::DefinitionWriter;
 use super::entry::ENTRY_HEADER_BYTES;
+use super::holdings::{Holdings, Usage};
 use super::index::{Key, LogState};
 use super::job::Load;
 use super::loads::Loads;
@@ -21,32 +22,12 @@ use super::{Checkpoint, Extent, FileId, FileName, IndexChange, Job, LogEntry, Re
 use crate::limits::{LAZY_COMMIT_MS, LOG_BACKLOG_BYTES, RECLAIM_MS};
 use crate::model::{Millis, NEVER, StoreId};
 
-/// So few that surveying them costs nothing to speak of.
-const FEW_SEGMENTS: usize = 16;
+/// A commit that nobody waits for starts early at this size, well before publishers would be held.
+const LAZY_COMMIT_BYTES: usize = LOG_BACKLOG_BYTES / 8;
 
 /// The number of a commit. Whoever must not answer before something is on disk waits for one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Durability(u64);
-
-/// The live bytes in each segment, as the queues see them.
-pub type Usage = HashMap<FileId, u64>;
-
-struct Segment {
-    hold: SegmentHold,
-    bytes: u64,
-    in_doubt: bool,
-}
-
-impl Segment {
-    fn holders(&self) -> usize {
-        Arc::strong_count(&self.hold)
-    }
-
-    /// The shards that hold a file answer for equal parts of it.
-    fn share_bytes(&self) -> u64 {
-        self.bytes / self.holders() as u64
-    }
-}
 
 enum Checkpointing {
     Idle,
@@ -82,11 +63,8 @@ pub struct Store {
     checkpoint_failed: bool,
     reclaim_at: Millis,
     next_segment: FileId,
-    segments: BTreeMap<FileId, Segment>,
+    holdings: Holdings,
     removals: Vec<IndexChange>,
-    /// Other shards' holds on these segments, and when to count them again.
-    other_holds: usize,
-    count_holds_at: Millis,
 
     loads: Loads,
     pub definitions: DefinitionWriter,
@@ -114,18 +92,15 @@ impl Store {
             reclaim_at: NEVER,
             // Serial 0 is recovery's.
             next_segment: FileId { serial: 1, ..log },
-            segments: BTreeMap::new(),
+            holdings: Holdings::new(),
             removals: Vec::new(),
-            // So that the first count leads to a look for garbage that the last run has left.
-            other_holds: usize::MAX,
-            count_holds_at: 0,
             loads: Loads::default(),
             definitions: DefinitionWriter::default(),
         }
     }
 
     pub(super) fn hold_segment(&mut self, hold: SegmentHold, bytes: u64) {
-        self.segments.insert(*hold, Segment { hold, bytes, in_doubt: false });
+        self.holdings.hold(hold, bytes);
     }
 
     /// Adds an entry to the next commit, which starts soon even if nobody waits for it.
@@ -171,7 +146,7 @@ impl Store {
 
     /// Starts the next commit if it is due. Returns it if it has failed at once.
     pub fn poll_commit(&mut self, now: Millis) -> Option<Durability> {
-        if !self.may_commit() || (now < self.commit_at && self.pending_bytes < LOG_BACKLOG_BYTES / 8) {
+        if !self.may_commit() || (now < self.commit_at && self.pending_bytes < LAZY_COMMIT_BYTES) {
             return None;
         }
         self.commit_at = NEVER;
@@ -215,7 +190,7 @@ impl Store {
     /// Notes that something on disk may have become garbage.
     #[inline]
     pub fn want_reclaim(&mut self, now: Millis) {
-        if !self.segments.is_empty() {
+        if !self.holdings.is_empty() {
             self.reclaim_at = self.reclaim_at.min(now + RECLAIM_MS);
         }
     }
@@ -241,20 +216,12 @@ impl Store {
     /// Whether the next checkpoint should find out what is garbage. That takes a look at every
     /// extent, which a long backlog can't afford at each spill.
     pub fn wants_survey(&self, now: Millis) -> bool {
-        now >= self.reclaim_at || self.segments.len() <= FEW_SEGMENTS
+        now >= self.reclaim_at || self.holdings.are_few()
     }
 
-    /// The emptiest segments that are mostly dead, with at most `budget_bytes` live between them.
-    pub fn sparse_segments(&self, usage: &Usage, mut budget_bytes: u64) -> HashSet<FileId> {
-        let live = self.segments.iter().filter_map(|(id, segment)| Some((*usage.get(id)?, *id, segment.share_bytes())));
-        let mut sparse: Vec<_> = live.filter(|(live, _, bytes)| live * 2 < *bytes).collect();
-        sparse.sort_unstable();
-        let fits = |&(live, ..): &(u64, FileId, u64)| {
-            let fits = budget_bytes > 0;
-            budget_bytes = budget_bytes.saturating_sub(live);
-            fits
-        };
-        sparse.into_iter().take_while(fits).map(|(_, id, _)| id).collect()
+    /// The segments that a checkpoint should move out of, with at most `budget_bytes` live between them.
+    pub fn sparse_segments(&self, usage: &Usage, budget_bytes: u64) -> HashSet<FileId> {
+        self.holdings.sparse(usage, budget_bytes)
     }
 
     /// Begins a checkpoint: ends the current log with one more commit, and returns that if it has failed at once.
@@ -279,11 +246,8 @@ impl Store {
         else {
             unreachable!("the log has been switched");
         };
-        let unused = self
-            .segments
-            .extract_if(.., |id, segment| usage.is_some_and(|usage| !usage.contains_key(id)) && !segment.in_doubt);
         let job = CheckpointJob {
-            dead_segments: unused.map(|(_, segment)| segment.hold).collect(),
+            dead_segments: usage.map(|usage| self.holdings.take_unused(usage)).unwrap_or_default(),
             reader: self.reader,
             segment: self.next_segment,
             log: LogState { first: self.log, closed: last },
@@ -316,7 +280,7 @@ impl Store {
                 self.lost.take_if(|lost| *lost <= covered);
                 if failed_before {
                     tracing::info!("checkpoints work again");
-                    self.segments.values_mut().for_each(|segment| segment.in_doubt = false);
+                    self.holdings.end_doubts();
                 }
                 if !rewritten.is_empty() {
                     self.hold_segment(Arc::new(id), rewritten.iter().map(|new| u64::from(new.extent.bytes)).sum());
@@ -332,7 +296,7 @@ impl Store {
                     tracing::error!(%error, "cannot write a checkpoint; publishers are blocked until one succeeds");
                 }
                 if in_doubt {
-                    self.segments.insert(id, Segment { hold: Arc::new(id), bytes: 0, in_doubt });
+                    self.holdings.hold_in_doubt(id);
                 }
                 self.log_failed |= self.lost.is_some();
                 self.removals.extend(removals);
@@ -361,8 +325,8 @@ impl Store {
     }
 
     pub fn poll_job(&mut self, now: Millis) -> Option<Job> {
-        if now >= self.count_holds_at {
-            self.count_holds(now);
+        if self.holdings.poll_sparser(now) {
+            self.want_reclaim(now);
         }
         if let Some(job) = self.jobs.pop_front() {
             return Some(job);
@@ -383,22 +347,13 @@ impl Store {
     pub fn deadline(&self) -> Millis {
         let idle = self.committing.is_none();
         let due = [
-            (true, self.count_holds_at),
+            (true, self.holdings.deadline()),
             (self.may_commit(), self.commit_at),
             (idle && matches!(self.checkpointing, Checkpointing::Idle), self.reclaim_at),
             (true, self.loads.deadline()),
             (true, self.definitions.deadline()),
         ];
         due.into_iter().filter(|(applies, _)| *applies).map(|(_, at)| at).min().unwrap_or(NEVER)
-    }
-
-    /// A segment gets sparser for this shard when another lets go of it, which nothing announces.
-    fn count_holds(&mut self, now: Millis) {
-        let holds = self.segments.values().map(|segment| segment.holders() - 1).sum();
-        if holds < mem::replace(&mut self.other_holds, holds) {
-            self.want_reclaim(now);
-        }
-        self.count_holds_at = if holds > 0 { now + RECLAIM_MS } else { NEVER };
     }
 
     /// A new log waits for the checkpoint that makes up for a lost commit, and fails with it. Otherwise
