@@ -82,6 +82,7 @@ impl Totals {
         self.depth.messages_ready += gauges.ready;
         self.depth.messages_unacknowledged += gauges.unacknowledged;
         self.depth.messages_delayed += gauges.delayed;
+        self.depth.messages_dlx += gauges.dead_letters;
         self.consumers += gauges.consumers;
     }
 }
@@ -92,6 +93,7 @@ pub(super) struct Depth {
     messages_ready: u64,
     messages_unacknowledged: u64,
     messages_delayed: u64,
+    messages_dlx: u64,
 }
 
 /// Writes `NAME` and `NAME_details`.

@@ -20,8 +20,11 @@ const SENT_AT_REST: usize = 16;
 pub(super) struct DeadLetters {
     /// In the order of their deaths.
     waiting: VecDeque<(Range<u64>, DeathReason)>,
+    waiting_count: u64,
     sent: Slab<Sent>,
     sent_bytes: usize,
+    /// How many times a sent one is in line for a target that has been refusing.
+    in_line: usize,
     lost: u64,
 }
 
@@ -52,6 +55,7 @@ impl DeadLetters {
     }
 
     fn pop(&mut self) {
+        self.waiting_count -= 1;
         self.waiting[0].0.start += 1;
         self.waiting.pop_front_if(|(range, _)| range.is_empty());
     }
@@ -68,6 +72,7 @@ impl Queue {
         let Some(letters) = self.dead_letters.as_mut().filter(|_| self.settings.dead_letter.is_some()) else {
             return self.discard(range, context);
         };
+        letters.waiting_count += range.end - range.start;
         match letters.waiting.back_mut() {
             Some((last, last_reason)) if (last.end, *last_reason) == (range.start, reason) => last.end = range.end,
             _ => letters.waiting.push_back((range.clone(), reason)),
@@ -78,9 +83,16 @@ impl Queue {
         }
     }
 
+    /// How many have died here, and aren't in all their targets yet.
     #[inline]
-    pub fn has_dead_letters(&self) -> bool {
-        self.has_waiting_dead_letters() || self.dead_letters.as_ref().is_some_and(|letters| !letters.sent.is_empty())
+    pub fn dead_letters(&self) -> u64 {
+        self.dead_letters.as_ref().map_or(0, |letters| letters.waiting_count + letters.sent.len() as u64)
+    }
+
+    /// Whether some won't be gone in a moment.
+    pub(super) fn dead_letters_are_held_up(&self) -> bool {
+        let is_held_up = |letters: &DeadLetters| letters.in_line > 0 || letters.sent_bytes >= DEAD_LETTER_WINDOW_BYTES;
+        self.dead_letters.as_deref().is_some_and(is_held_up)
     }
 
     #[inline]
@@ -92,7 +104,9 @@ impl Queue {
     /// shard a queue has only one on its way at a time.
     pub fn poll_dead_letter(&mut self, name: &str, crowded: bool, context: &mut Context<'_>) -> Option<DeadLetter> {
         while self.settings.dead_letter.is_none() {
-            let (range, _) = self.dead_letters.as_mut()?.waiting.pop_front()?;
+            let letters = self.dead_letters.as_mut()?;
+            let (range, _) = letters.waiting.pop_front()?;
+            letters.waiting_count -= range.end - range.start;
             if let Some(schedule) = &mut self.schedule {
                 schedule.imminent.forget(range.clone());
                 schedule.picks.forget_all(range.clone());
@@ -149,9 +163,15 @@ impl Queue {
         self.dead_letters.as_ref().map_or(0, |letters| letters.lost)
     }
 
+    /// A letter has to get in line for one of its targets.
+    pub fn handle_dead_letter_lined_up(&mut self) {
+        self.dead_letters.get_or_insert_default().in_line += 1;
+    }
+
     /// One of a dead letter's targets has stored it.
-    pub fn handle_dead_letter_stored(&mut self, Ticket(key): Ticket, context: &mut Context<'_>) {
+    pub fn handle_dead_letter_stored(&mut self, Ticket(key): Ticket, was_in_line: bool, context: &mut Context<'_>) {
         let letters = self.dead_letters.as_mut().expect("a ticket comes from this queue");
+        letters.in_line -= usize::from(was_in_line);
         letters.sent[key].targets -= 1;
         if letters.sent[key].targets == 0 {
             let Sent { sequence, bytes, .. } = letters.sent.remove(key);

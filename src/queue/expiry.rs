@@ -66,12 +66,12 @@ impl Queue {
         heads.map(|(_, deadline)| deadline).fold(self.lease_end().min(scheduled), Millis::min)
     }
 
-    /// When the queue is deleted for want of use.
+    /// When the queue is deleted for want of use. Not before its dead letters have left, or a restart would lose them.
     #[inline]
     pub fn lease_end(&self) -> Millis {
         self.settings
             .expires_ms
-            .filter(|_| self.consumers.is_empty())
+            .filter(|_| self.consumers.is_empty() && self.dead_letters() == 0)
             .map_or(NEVER, |expires_ms| self.last_used + expires_ms + 1)
     }
 

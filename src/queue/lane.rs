@@ -130,10 +130,6 @@ impl Lane {
         self.waiting.len()
     }
 
-    pub fn held(&self) -> u64 {
-        self.held.len()
-    }
-
     #[inline]
     pub fn is_ready(&self, sequence: u64) -> bool {
         (self.cursor..self.next).contains(&sequence) || self.returned.contains(sequence)

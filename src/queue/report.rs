@@ -12,6 +12,8 @@ pub struct Gauges {
     pub unacknowledged: u64,
     /// Waiting for a delay or a back-off to end.
     pub delayed: u64,
+    /// Dead, and not yet in all their targets.
+    pub dead_letters: u64,
     pub consumers: u64,
 }
 
@@ -32,14 +34,14 @@ impl Queue {
     #[inline]
     pub fn gauges(&self) -> Gauges {
         let (ready, unacknowledged) = (self.reported_length(), self.unacknowledged);
-        let delayed = match self.settings.kind {
-            // Also those that are due, until their queues have taken them.
-            QueueType::Delay => self.lanes.first().map_or(0, |lane| lane.waiting() + lane.held()),
-            _ => self.waiting(),
+        let (delayed, dead_letters) = match self.settings.kind {
+            // Those that are due count on, until their queues have taken them.
+            QueueType::Delay => (self.waiting() + self.dead_letters(), 0),
+            _ => (self.waiting(), self.dead_letters()),
         };
         // A stream's messages stay ready while they are read.
-        let messages = ready + delayed + if self.stream.is_some() { 0 } else { unacknowledged };
-        Gauges { messages, ready, unacknowledged, delayed, consumers: self.consumers.len() as u64 }
+        let messages = ready + delayed + dead_letters + if self.stream.is_some() { 0 } else { unacknowledged };
+        Gauges { messages, ready, unacknowledged, delayed, dead_letters, consumers: self.consumers.len() as u64 }
     }
 
     pub fn report(&mut self, now: Millis) -> QueueReport {

@@ -52,7 +52,7 @@ impl Queue {
                 );
                 refuse(ReplyCode::NotImplemented, detail)
             }
-            QueueRequest::Delete { if_empty: true, .. } if removable > 0 => {
+            QueueRequest::Delete { if_empty: true, .. } if removable > 0 || self.dead_letters_are_held_up() => {
                 refuse(ReplyCode::PreconditionFailed, format!("{name} not empty"))
             }
             QueueRequest::Delete { if_unused: true, .. } if self.has_consumers() => {

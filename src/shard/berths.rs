@@ -223,5 +223,6 @@ fn recount(total: &mut Gauges, counted: &mut Gauges, new: Gauges) {
     total.ready = total.ready - old.ready + new.ready;
     total.unacknowledged = total.unacknowledged - old.unacknowledged + new.unacknowledged;
     total.delayed = total.delayed - old.delayed + new.delayed;
+    total.dead_letters = total.dead_letters - old.dead_letters + new.dead_letters;
     total.consumers = total.consumers - old.consumers + new.consumers;
 }

@@ -124,7 +124,7 @@ impl Shard {
         let entry = self.queues.end_serving(berth, has_more, &mut services.memory);
         let id = entry.id;
         if entry.is_retired() {
-            if served.is_ok() && !entry.queue.has_dead_letters() {
+            if served.is_ok() && entry.queue.dead_letters() == 0 {
                 self.remove_queue(berth);
             }
         } else if let Some(end) = entry.queue.unsynced_end() {

@@ -43,6 +43,13 @@ impl Shard {
         }
         if services.stop == Stop::Quiet && self.quiet_shards == shards {
             services.stop = Stop::AllQuiet;
+            // Those of a deleted delayed exchange were meant to go with it.
+            for entry in
+                self.queues.iter_mut().filter(|entry| entry.is_retired() && entry.queue.gauges().dead_letters > 0)
+            {
+                let (queue, lost) = (&*entry.spec.name, entry.queue.dead_letters());
+                tracing::warn!(queue, lost, "dropping the dead letters of a deleted queue, which no target has taken");
+            }
         }
     }
 }

@@ -106,6 +106,7 @@ impl Transfers {
                 let transfer = Transfer { source, ticket, target, record, is_retry: false };
                 if let Some(line) = self.lines.get_mut(&target) {
                     line.tags.insert(self.next_tag);
+                    entry.queue.handle_dead_letter_lined_up();
                 } else {
                     transfer.send(self.next_tag, &mut services.outbox);
                     self.unanswered += 1;
@@ -162,13 +163,15 @@ impl Shard {
         transfers.unanswered -= 1;
         let Occupied(transfer) = transfers.by_tag.entry(tag) else { unreachable!("a verdict has its transfer") };
         let Transfer { source, ticket, target, is_retry, .. } = *transfer.get();
+        let source = &mut self.queues.activate_berth(source).expect("a queue outlives its dead letters").queue;
         if stored {
             transfers.bytes -= transfer.remove().record.len();
-            let source = self.queues.activate_berth(source).expect("a queue outlives its dead letters");
-            source.queue.handle_dead_letter_stored(ticket, &mut services.for_queue());
+            source.handle_dead_letter_stored(ticket, is_retry, &mut services.for_queue());
             if !is_retry {
                 return;
             }
+        } else if !is_retry {
+            source.handle_dead_letter_lined_up();
         }
         let is_new = !transfers.lines.contains_key(&target);
         let line = transfers.lines.entry(target).or_default();

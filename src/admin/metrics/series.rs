@@ -50,10 +50,11 @@ const OPEN: Rows<[Counter; 2]> = &[
 
 /// Summed over all queues, or else for each.
 const DEPTHS: Rows<fn(Gauges) -> u64> = &[
-    ("rabbitmq_queue_messages", "Messages ready, unacknowledged or delayed", |queue| queue.messages),
+    ("rabbitmq_queue_messages", "Messages in any state", |queue| queue.messages),
     ("rabbitmq_queue_messages_ready", "Messages ready for delivery", |queue| queue.ready),
     ("rabbitmq_queue_messages_unacked", "Messages delivered and not acknowledged", |queue| queue.unacknowledged),
     ("shardmq_queue_messages_delayed", "Messages that wait for a delay or a back-off", |queue| queue.delayed),
+    ("shardmq_queue_messages_dlx", "Dead letters that their targets have yet to store", |queue| queue.dead_letters),
     ("rabbitmq_queue_consumers", "Consumers of queues", |queue| queue.consumers),
 ];
 

@@ -2,6 +2,7 @@ use shardmq::amqp::ArrayBuf;
 use shardmq::store::Disk;
 
 use super::*;
+use crate::clients::Auditor;
 
 fn reject_all(bench: &mut Bench) {
     bench.send(BasicNack { delivery_tag: 0, multiple: true, requeue: false });
@@ -55,4 +56,27 @@ fn letters_that_wait_for_their_target_leave_the_time_index() {
     // An entry takes over ten bytes.
     let index_bytes: usize = disk.read_index().unwrap().iter().map(|(_, value)| value.len()).sum();
     assert!(index_bytes < 10 * MANY as usize, "{index_bytes} bytes");
+}
+
+#[test]
+fn letters_that_wait_for_their_target_are_counted_and_keep_their_queue() {
+    for (count, interruption) in [1, MANY].into_iter().flat_map(|count| INTERRUPTIONS.map(|it| (count, it))) {
+        let disk = &disk();
+        let mut bench = Bench::start(disk, 1, START);
+        let route = table([("x-dead-letter-exchange", "".into()), ("x-dead-letter-routing-key", "full".into())]);
+        bench.declare("queue", &route.with("x-message-ttl", ms(1)).with("x-expires", ms(1_000)));
+        bench.declare("full", &table([("x-max-length", ms(1)), ("x-overflow", "reject-publish".into())]));
+        (0..=count).for_each(|number| bench.publish(("", "queue"), number, Properties::default()));
+        bench.skip_to(START + 5_000);
+        let gauges = bench.machine.shard(ShardId(0)).report().gauges;
+        assert_eq!((gauges.messages, gauges.dead_letters), (count + 1, count));
+        let delete = QueueDelete { queue: "queue", if_empty: true, ..Default::default() };
+        let answer = Auditor::connect(&mut bench.machine).unwrap().ask(delete).unwrap();
+        assert!(matches!(answer.method(), Method::ChannelClose(ChannelClose { reply_code: 406, .. })));
+
+        let mut bench = interruption(bench, START + 5_000);
+        bench.consume("full", &table([]));
+        assert_eq!(numbers(&bench.step_to(START + 7_000)), Vec::from_iter(0..=count));
+        assert_eq!(Auditor::connect(&mut bench.machine).unwrap().count("queue").unwrap(), None);
+    }
 }
