@@ -5,12 +5,11 @@ use super::serve::{Interrupted, TurnBudget};
 use super::{Arrival, Context, Queue};
 use crate::limits::STREAM_GRACE_BYTES;
 use crate::mail::Origin;
-use crate::model::{DeathReason, Overflow, QueueSettings, Records, SeqSet, lane_of};
+use crate::model::{DeathReason, Overflow, Records, SeqSet, lane_of};
 use crate::store::Tally;
 
-fn exceeds(tally: Tally, settings: &QueueSettings) -> bool {
-    settings.max_length.is_some_and(|max| tally.messages > max)
-        || settings.max_length_bytes.is_some_and(|max| tally.body_bytes > max)
+fn exceeds(tally: Tally, max_length: Option<u64>, max_bytes: Option<u64>) -> bool {
+    max_length.is_some_and(|max| tally.messages > max) || max_bytes.is_some_and(|max| tally.body_bytes > max)
 }
 
 impl Queue {
@@ -42,7 +41,7 @@ impl Queue {
             let fits = |queue: &Self| {
                 let mut ready = queue.ready();
                 ready += single.tally;
-                !exceeds(ready, &queue.settings)
+                !queue.is_over_limit(ready)
             };
             // Only what consumers can't take at once counts against the limit.
             if !served && !fits(self) {
@@ -79,36 +78,46 @@ impl Queue {
         Ok(())
     }
 
-    /// How many messages may go from the head. A stream keeps what a reader has yet to see, up to a point.
-    fn droppable(&self) -> u64 {
-        let Some(slowest) = self.stream.as_ref().and_then(|stream| stream.positions().min()) else { return u64::MAX };
-        let excess_bytes = self.ready().body_bytes.saturating_sub(self.settings.max_length_bytes.unwrap_or(0));
-        let read_by_all = slowest.saturating_sub(self.lanes[0].first_ready().unwrap_or(0));
-        // One at a time, so that the reader loses no more than it must.
-        read_by_all.max(u64::from(excess_bytes > STREAM_GRACE_BYTES as u64))
+    /// Tells by a message's number, and by what is left with it, whether it has to go from the head.
+    fn excess_test(&self) -> impl Fn(u64, Tally) -> bool + use<> {
+        let (max_length, max_bytes) = (self.settings.max_length, self.settings.max_length_bytes);
+        // A stream keeps its newest message, and up to a point what a reader has yet to see.
+        let unread = self.stream.as_ref().map(|stream| stream.positions().min().unwrap_or(u64::MAX));
+        move |sequence, left| match unread {
+            None => exceeds(left, max_length, max_bytes),
+            Some(unread) => {
+                let grace_bytes = if sequence < unread { 0 } else { STREAM_GRACE_BYTES as u64 };
+                left.messages > 1 && exceeds(left, None, max_bytes.map(|max| max.saturating_add(grace_bytes)))
+            }
+        }
+    }
+
+    #[inline]
+    fn is_over_limit(&self, tally: Tally) -> bool {
+        exceeds(tally, self.settings.max_length, self.settings.max_length_bytes)
     }
 
     /// Drops from the head until the queue is within its limits.
     #[inline]
     pub(super) fn trim(&mut self, budget: &mut TurnBudget, context: &mut Context<'_>) -> Result<(), Interrupted> {
         self.must_trim = true;
-        while self.is_limited() && !self.refuses_overflow() && exceeds(self.ready(), &self.settings) {
-            let most = self.droppable();
-            if most == 0 {
-                break;
+        if self.is_limited() && !self.refuses_overflow() && self.is_over_limit(self.ready()) {
+            let is_excess = self.excess_test();
+            // A stream has one lane, and for others the number doesn't matter. So the head needn't be read to ask.
+            while is_excess(self.lanes[0].first_ready().unwrap_or(0), self.ready())
+                && let Some((head, longest)) = self.next_ready(context)?
+            {
+                budget.check()?;
+                let ready = self.ready();
+                let lane = &mut self.lanes[lane_of(head.sequence)];
+                let mut left = ready.minus(Tally::of(lane.record(head)));
+                let taken = lane.take(head, longest, |sequence, record| {
+                    let after = left.minus(Tally::of(record));
+                    is_excess(sequence, std::mem::replace(&mut left, after))
+                });
+                budget.spend(0, taken.range.end - taken.range.start);
+                self.condemn(taken.range, DeathReason::MaxLength, context);
             }
-            let Some((head, longest)) = self.next_ready(context)? else { break };
-            budget.check()?;
-            let ready = self.ready();
-            let lane = &mut self.lanes[lane_of(head.sequence)];
-            let mut left = ready.minus(Tally::of(lane.record(head)));
-            let taken = lane.take(head, longest.min(most), |_, record| {
-                let over = exceeds(left, &self.settings);
-                left = left.minus(Tally::of(record));
-                over
-            });
-            budget.spend(0, taken.range.end - taken.range.start);
-            self.condemn(taken.range, DeathReason::MaxLength, context);
         }
         self.must_trim = false;
         Ok(())

@@ -91,3 +91,11 @@ fn a_message_counts_once_however_many_hold_it() {
     let gauges = bench.machine.shard(ShardId(0)).report().gauges;
     assert_eq!((gauges.messages, gauges.unacknowledged), (100, 200));
 }
+
+#[test]
+fn the_newest_message_stays_however_large() {
+    let disk = &disk();
+    let mut bench = with_stream(disk, table([("x-max-length-bytes", ms(1))]));
+    fill(&mut bench, 1);
+    assert_eq!(read(&mut bench, "first".into()), [99]);
+}
