@@ -17,6 +17,7 @@ interface Depth {
   messages_ready: number;
   messages_unacknowledged: number;
   messages_delayed: number;
+  messages_dlx: number;
 }
 
 interface MessageStats {

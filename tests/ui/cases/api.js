@@ -18,6 +18,7 @@ test("a page that is sorted by a figure agrees with the whole list", async () =>
     "messages_ready",
     "messages_unacknowledged",
     "messages_delayed",
+    "messages_dlx",
     "message_bytes_ready",
     "consumers",
   ]) {

@@ -36,6 +36,7 @@ const tiles = ({ message_stats: stats, ...queue }) => [
   tile(queue.type === "stream" ? "Kept" : "Ready", count(queue.messages_ready), bytes(queue.message_bytes_ready)),
   tile("Unacked", count(queue.messages_unacknowledged), counted(queue.consumers, "consumer")),
   queue.messages_delayed > 0 && tile("Delayed", count(queue.messages_delayed), "not yet due"),
+  queue.messages_dlx > 0 && tile("Dead letters", count(queue.messages_dlx), "waiting for their targets"),
   tile("In", rate(stats?.publish_details.rate ?? 0), "published"),
   tile("Out", rate(stats?.deliver_get_details.rate ?? 0), `${rate(stats?.ack_details.rate ?? 0)} acked`),
 ];
