@@ -20,7 +20,7 @@ const SHARD_MEMORY_BYTES: usize = 32 * MIB;
 const GAPS_MS: [u64; 8] = [1, 10, 19, 21, 25, 40, 120, 520];
 const REPORTS: u32 = 15;
 /// The most that a shard's two logs may take.
-const LOGS_BYTES: usize = 2 * 32 * MIB;
+const LOGS_BYTES: usize = 2 * 64 * MIB;
 
 #[derive(clap::Args)]
 pub struct Options {
