@@ -55,7 +55,7 @@ def lines($all):
       (select($name | contains("-paced") | not)
         | if .theirs then line("\($name), beside durable"; .rate; count; "≥ 0.33×"; verdict(.ratio >= 1 / 3; false))
           else line($name; .rate; count; ""; .) end + cpu),
-      (select($name | test("-10?m$")) | line("\($name), memory"; .anonymous_bytes; bytes; ""; .))
+      (select($name | test("-10?m$")) | del(.theirs) | line("\($name), memory"; .anonymous_bytes; bytes; ""; .))
     elif $name == "idle" then
       line("idle, each connection"; .bytes_per_connection; bytes; "≤ 8 KiB"; verdict(.ours <= 8192; false)),
       line("idle, CPU"; .broker_busy; percent; "< 0.5%"; verdict(.ours < 0.005; false))
