@@ -185,7 +185,7 @@ pub const LAZY_COMMIT_MS: u64 = 200;
 /// How often disk space is reclaimed while messages are acknowledged, and a failed job is tried again.
 pub const RECLAIM_MS: u64 = 1_000;
 /// Bytes in queues without consumers count this many times towards a spill: nobody will want them soon.
-pub const COLD_WEIGHT: usize = 10;
+pub const COLD_WEIGHT: usize = 8;
 
 /// One shard's share of memory and disk.
 #[derive(Clone, Copy, Debug)]
@@ -228,7 +228,7 @@ impl Budget {
         let log_bytes = (disk / 16).clamp(MIB, (512 * MIB / shards).clamp(32 * MIB, 64 * MIB));
         let transit_bytes = (memory / 16).clamp(2 * MIB, 64 * MIB);
         Self {
-            spill_bytes: (memory / 8).clamp(MIB, 32 * MIB).min(log_bytes),
+            spill_bytes: (memory / 8).clamp(MIB, 24 * MIB).min(log_bytes),
             cache_bytes: (memory / 4).clamp(2 * MIB, 256 * MIB),
             transit_bytes,
             hoard_bytes: memory / 4,
