@@ -97,6 +97,8 @@ impl Broker {
         let budget = Budget::new(shards, config.memory_limit_bytes, disk_bytes, config.max_message_bytes, connections);
         let mut seeds = shard::recover(&*folder, shards, budget, host::random).map_err(unrecoverable)?;
         seeds.iter_mut().for_each(|seed| seed.quotas = config.quotas);
+        // Recovery frees many times what it leaves, and this thread won't allocate again, which is when that goes back.
+        mimalloc::collect(true);
 
         let facts = Facts {
             started: Instant::now(),
