@@ -3,7 +3,7 @@
 //!
 //! All that is due in one millisecond lies together, entries and copies. In a heap, and strewn over
 //! the allocator's pages, they spent a third of a delayed message's time on cache misses. Keeping their
-//! blocks instead of copies saves a third of the memory, but is 15% slower.
+//! blocks instead of copies saves a quarter of the memory, but is a seventh slower.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
