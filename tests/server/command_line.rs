@@ -135,7 +135,7 @@ fn delayed_messages_are_counted_and_not_dropped_unasked() {
     server.run_all(&["publish key body -e later -H x-delay=3600000"]);
     assert_eq!(server.json("status")["delayed"], 1);
     assert_says(&server.run("exchanges").text(), "1        x-delayed-type=direct");
-    server.run("exchanges delete later").fails(2, "holds 1 messages");
+    server.run("exchanges delete later").fails(2, "holds 1 message.");
     server.run_all(&["exchanges delete later --yes"]);
 }
 
