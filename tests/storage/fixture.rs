@@ -1,7 +1,7 @@
 //! A data folder that format 1 wrote, which every later version must open.
 //!
-//! It has segments from a clean stop, and logs from a crash. The archive is never written again:
-//! a new format gets one of its own, from `cargo test --test storage -- --ignored write`.
+//! It has segments from a clean stop, and logs from a crash. Once its format is released, an archive is never
+//! written again: a new format gets one of its own, from `cargo test --test storage -- --ignored write`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
